@@ -1,0 +1,156 @@
+"""One function a library. Each prepares a problem and returns `run(draws, seed)`.
+
+`run` gives draws of shape (chain, draw, coordinate). Everyone works in double precision and uses
+every core: cusps with its default chains, the peers with one chain a core.
+"""
+
+import os
+from functools import partial
+
+import numpy as np
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+WARMUP = 500  # for NumPyro and BlackJAX; nutpie keeps its own default
+
+
+def cusps_default(problem):
+    import cusps
+
+    target = problem.target()
+
+    def run(draws, seed):
+        trace = cusps.sample(target, init=np.zeros(problem.size), draws=draws, seed=seed)
+        return trace.posterior["x"].values
+
+    return run
+
+
+def nutpie_nuts(problem, adaptation):
+    import nutpie
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    with pm.Model() as model:
+        pm.Potential("log_density", -problem.potential(pm.Flat("x", shape=problem.size), pt))
+    compiled = nutpie.compile_pymc_model(model)
+
+    def run(draws, seed):
+        trace = nutpie.sample(
+            compiled,
+            draws=draws,
+            chains=CORES,
+            seed=seed,
+            adaptation=adaptation,
+            progress_bar=False,
+            save_warmup=False,
+        )
+        return trace.posterior["x"].values
+
+    return run
+
+
+def jax_on_all_cores():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_num_cpu_devices", CORES)
+    return jax
+
+
+def starts(problem, chains, seed):
+    return np.random.default_rng(seed).uniform(-2, 2, (chains, problem.size))
+
+
+def numpyro_nuts(problem, dense):
+    jax = jax_on_all_cores()
+    from numpyro.infer import MCMC, NUTS
+
+    def run(draws, seed):
+        kernel = NUTS(potential_fn=partial(problem.potential, xp=jax.numpy), dense_mass=dense)
+        mcmc = MCMC(
+            kernel, num_warmup=WARMUP, num_samples=draws, num_chains=CORES, progress_bar=False
+        )
+        mcmc.run(jax.random.key(seed), init_params=starts(problem, CORES, seed))
+        return np.asarray(mcmc.get_samples(group_by_chain=True))
+
+    return run
+
+
+def blackjax_nuts(problem, dense):
+    jax = jax_on_all_cores()
+    import blackjax
+
+    def log_density(x):
+        return -problem.potential(x, jax.numpy)
+
+    def chain(key, start, draws):
+        warm_key, key = jax.random.split(key)
+        adapt = blackjax.window_adaptation(
+            blackjax.nuts, log_density, is_mass_matrix_diagonal=not dense
+        )
+        (state, parameters), _ = adapt.run(warm_key, start, num_steps=WARMUP)
+        step = blackjax.nuts(log_density, **parameters).step
+
+        def keep(state, key):
+            state, _ = step(key, state)
+            return state, state.position
+
+        return jax.lax.scan(keep, state, jax.random.split(key, draws))[1]
+
+    def run(draws, seed):
+        keys = jax.random.split(jax.random.key(seed), CORES)
+        return np.asarray(jax.pmap(partial(chain, draws=draws))(keys, starts(problem, CORES, seed)))
+
+    return run
+
+
+def cusps_langevin(problem, chains, step_size):
+    import cusps
+
+    target, sampler = problem.target(), cusps.ULA(step_size)
+
+    def run(draws, seed):
+        init = starts(problem, chains, seed)
+        trace = cusps.sample(target, sampler, init=init, draws=draws, warmup=0, seed=seed)
+        return trace.posterior["x"].values
+
+    return run
+
+
+def blackjax_langevin(problem, chains, step_size):
+    jax = jax_on_all_cores()
+    from blackjax.sgmcmc.diffusions import overdamped_langevin
+
+    gradient = jax.grad(lambda x: -problem.potential(x, jax.numpy))
+    step = overdamped_langevin()
+
+    def chain(key, start, draws):
+        def keep(x, key):
+            x = step(key, x, gradient(x), step_size)
+            return x, x
+
+        return jax.lax.scan(keep, start, jax.random.split(key, draws))[1]
+
+    def run(draws, seed):
+        layout = (min(CORES, chains), -1)
+        keys = jax.random.split(jax.random.key(seed), chains).reshape(layout)
+        init = starts(problem, chains, seed).reshape(*layout, problem.size)
+        x = jax.pmap(jax.vmap(partial(chain, draws=draws)))(keys, init)
+        return np.asarray(x).reshape(chains, draws, problem.size)
+
+    return run
+
+
+PEERS = {
+    "nutpie, diagonal": partial(nutpie_nuts, adaptation="diag"),
+    "nutpie, low rank": partial(nutpie_nuts, adaptation="low_rank"),
+    "NumPyro, diagonal": partial(numpyro_nuts, dense=False),
+    "NumPyro, dense": partial(numpyro_nuts, dense=True),
+    "BlackJAX, diagonal": partial(blackjax_nuts, dense=False),
+    "BlackJAX, dense": partial(blackjax_nuts, dense=True),
+}
+CONTESTANTS = PEERS | {
+    "cusps": cusps_default,
+    "cusps ULA": cusps_langevin,
+    "BlackJAX ULA": blackjax_langevin,
+}

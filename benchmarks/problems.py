@@ -1,0 +1,131 @@
+"""The benchmark's posteriors, each written the way a user of each library would write it.
+
+Nothing heavy is imported here, so that a cold run pays only for the library being timed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Lasso:
+    """U = |X x - y|^2 / 2 + weight * |x|_1."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weight: float = 5.0
+
+    @property
+    def size(self):
+        return self.X.shape[1]
+
+    def potential(self, x, xp):
+        return xp.sum((self.X @ x - self.y) ** 2) / 2 + self.weight * xp.sum(xp.abs(x))
+
+    def target(self):
+        from cusps import terms
+
+        return terms.Quadratic(self.X, offset=self.y) + terms.L1(weight=self.weight)
+
+
+class OpaqueLasso(Lasso):
+    """The same, with its structure hidden from cusps."""
+
+    def target(self):
+        import jax.numpy as jnp
+
+        import cusps
+
+        return cusps.Potential(lambda x: self.potential(x, jnp))
+
+
+@dataclass
+class Quantile:
+    """The check loss at `tau`, with a N(0, 10^2) prior on each coefficient."""
+
+    X: np.ndarray
+    y: np.ndarray
+    tau: float = 0.9
+
+    @property
+    def size(self):
+        return self.X.shape[1]
+
+    def potential(self, x, xp):
+        e = self.y - self.X @ x
+        return xp.sum(xp.maximum(self.tau * e, (self.tau - 1) * e)) + xp.sum(x**2) / 200
+
+    def target(self):
+        from cusps import terms
+
+        return terms.Check(self.X, offset=self.y, tau=self.tau) + terms.Quadratic(weight=0.01)
+
+
+@dataclass
+class Location:
+    """U = sum_i |x - Y_i| + |root x|^2 / 2: the ULA paper's examples 5.1 (d = 1) and 5.2."""
+
+    Y: np.ndarray
+    root: np.ndarray
+
+    @property
+    def size(self):
+        return self.Y.shape[1]
+
+    def potential(self, x, xp):
+        r = x - self.Y
+        distances = xp.abs(r) if self.size == 1 else xp.sqrt(xp.sum(r**2, axis=1))
+        return xp.sum(distances) + xp.sum((self.root @ x) ** 2) / 2
+
+    def target(self):
+        from cusps import operators, terms
+
+        count = len(self.Y)
+        if self.size == 1:
+            likelihood = terms.L1(np.ones((count, 1)), offset=self.Y[:, 0])
+        else:
+            likelihood = terms.Norms(operators.Repeat(count), offset=self.Y)
+        return likelihood + terms.Quadratic(self.root)
+
+
+def standardised(X):
+    return (X - X.mean(0)) / X.std(0)
+
+
+def diabetes(interactions=False):
+    """Standardised columns, and y in units of the noise sd, 54."""
+    from sklearn.datasets import load_diabetes
+
+    X, y = load_diabetes(return_X_y=True)
+    X = standardised(X)
+    if interactions:  # Sex takes two values, so its square is left out.
+        pairs = [(i, j) for i in range(10) for j in range(i, 10) if (i, j) != (1, 1)]
+        X = standardised(np.column_stack([X] + [X[:, i] * X[:, j] for i, j in pairs]))
+    return X, (y - y.mean()) / 54
+
+
+def quantile(rows=20_000, size=20):
+    random = np.random.default_rng(1)
+    X = random.normal(size=(rows, size)) + 0.5 * random.normal(size=(rows, 1))
+    X[:, 0] = 1
+    return Quantile(X, X @ random.normal(size=size) + random.normal(size=rows))
+
+
+def location(size, count):
+    """Observations drawn from the likelihood, and a prior whose variances run from 0.1 to 1."""
+    random = np.random.default_rng(2)
+    directions = random.normal(size=(count, size))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    Y = 0.5 * random.normal(size=size) + directions * random.gamma(size, size=(count, 1))
+    axes = np.linalg.qr(random.normal(size=(size, size)))[0]
+    return Location(Y, (axes * np.geomspace(1, 10**0.5, size)).T)
+
+
+PROBLEMS = {
+    "lasso-10": lambda: Lasso(*diabetes()),
+    "lasso-64": lambda: Lasso(*diabetes(interactions=True)),
+    "quantile": quantile,
+    "example-5.2": lambda: location(100, 1000),
+    "opaque-lasso-64": lambda: OpaqueLasso(*diabetes(interactions=True)),
+}

@@ -1,0 +1,112 @@
+"""Run cusps and its peers side by side, and print the tables of docs/benchmark.md.
+
+Usage: python benchmarks/run.py [NAME ...], where a name is a problem or a section.
+"""
+
+import math
+import sys
+from statistics import median
+
+import numpy as np
+from contestants import PEERS
+from measure import measure
+from problems import PROBLEMS, location
+
+FAILED_PEER_RATIO = 100
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def note(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def counts(run, reference):
+    """Whether a run has mixed, and its means and sds agree with the reference's."""
+    error = 5 * reference.sd * math.sqrt(1 / run.ess + 1 / reference.ess)
+    gaps = np.abs([run.mean - reference.mean, run.sd - reference.sd])
+    return run.r_hat < 1.01 and (gaps < error).all()
+
+
+def rate(run, reference):
+    return run.ess / run.seconds if counts(run, reference) else 0.0
+
+
+def cold_seconds(name, problem, draws, seed, reference):
+    """From a new process to ESS 1000. A peer is told how many draws to make, and checks nothing."""
+    for _ in range(4):
+        (run,) = measure("cold", name, problem, draws=draws, seeds=[seed])
+        if run.ess >= 1000 and counts(run, reference):
+            return run.seconds
+        if draws is None:
+            break
+        draws = int(1.5 * draws)
+    return math.inf
+
+
+def compare(title, problem):
+    """Every peer setting runs once; the best one and cusps then give the median of three."""
+    first = {name: measure("warm", name, problem)[0] for name in PEERS}
+    reference = max(first.values(), key=lambda run: run.ess * (run.r_hat < 1.01))
+    best = max(first, key=lambda name: rate(first[name], reference))
+    again = measure("warm", best, problem, draws=first[best].draws, seeds=[1, 2])
+    theirs = median(rate(run, reference) for run in [first[best], *again])
+    own = measure("warm", "cusps", problem, seeds=[0, 1, 2])
+    ours = median(rate(run, reference) for run in own)
+
+    needed = {name: math.ceil(1400 * run.draws / run.ess) for name, run in first.items()}
+    cold = {name: cold_seconds(name, problem, needed[name], 0, reference) for name in PEERS}
+    soonest = min(cold, key=cold.get)
+    more = [cold_seconds(soonest, problem, needed[soonest], seed, reference) for seed in (1, 2)]
+    our_cold = median(cold_seconds("cusps", problem, None, seed, reference) for seed in range(3))
+    for name, run in first.items():
+        note(f"  {name}: {rate(run, reference):,.0f} ESS/s, cold {cold[name]:.1f} s")
+    row(
+        title,
+        f"{ours:,.0f}",
+        f"{theirs:,.0f} ({best})",
+        f"{ours / theirs if theirs else FAILED_PEER_RATIO * (ours > 0):.1f}x",
+        f"{our_cold:.1f} s",
+        f"{median([cold[soonest], *more]):.1f} s ({soonest})",
+        f"{own[0].megabytes:,.0f} MB",
+    )
+
+
+def posteriors(names):
+    header("problem", "cusps ESS/s", "best peer", "ratio", "cusps cold", "soonest peer", "memory")
+    for name in names:
+        compare(name, PROBLEMS[name]())
+
+
+def langevin():
+    header("problem", "chains", "cusps steps/s", "BlackJAX steps/s", "ratio", "memory")
+    examples = {"example-5.1": (location(1, 20), 0.01), "example-5.2": (location(100, 1000), 0.01)}
+    for title, (problem, step_size) in examples.items():
+        for chains in 4, 1024:
+            options = {"chains": chains, "step_size": step_size, "seeds": [0, 1, 2]}
+            runs = [measure("warm", f"{who} ULA", problem, **options) for who in LANGEVIN]
+            ours, theirs = (median(chains * r.draws / r.seconds for r in three) for three in runs)
+            memory = f"{runs[0][0].megabytes:,.0f} MB"
+            row(title, chains, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x", memory)
+
+
+LANGEVIN = "cusps", "BlackJAX"
+SECTIONS = {"langevin": langevin}
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or [*PROBLEMS, *SECTIONS]
+    if unknown := set(chosen) - {*PROBLEMS, *SECTIONS}:
+        sys.exit(f"unknown: {', '.join(unknown)}. Choose from {', '.join([*PROBLEMS, *SECTIONS])}")
+    if problems := [name for name in chosen if name in PROBLEMS]:
+        posteriors(problems)
+    for name in chosen:
+        if name in SECTIONS:
+            SECTIONS[name]()

@@ -1,0 +1,48 @@
+"""Bayesian sampling when the potential has kinks or only its gradient is known."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cusps import operators, terms
+    from cusps.errors import ConvergenceWarning, CuspsWarning, DivergenceError
+    from cusps.run.sample import sample
+    from cusps.samplers.hmc import HMC, MALA
+    from cusps.samplers.ula import ULA
+    from cusps.targets.function import LogDensity, Potential
+
+__all__ = [
+    "HMC",
+    "MALA",
+    "ULA",
+    "ConvergenceWarning",
+    "CuspsWarning",
+    "DivergenceError",
+    "LogDensity",
+    "Potential",
+    "operators",
+    "sample",
+    "terms",
+]
+
+# Names load on first use, because importing JAX takes about a second.
+_HOMES = {
+    "errors": ("ConvergenceWarning", "CuspsWarning", "DivergenceError"),
+    "run.sample": ("sample",),
+    "samplers.hmc": ("HMC", "MALA"),
+    "samplers.ula": ("ULA",),
+    "targets.function": ("LogDensity", "Potential"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"cusps.{module}"), name)
+    if name in __all__:
+        return import_module(f"cusps.{name}")
+    raise AttributeError(f"module 'cusps' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Many chains of one kernel: compiled in blocks, run on threads."""

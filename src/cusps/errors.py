@@ -1,0 +1,13 @@
+"""The warnings and errors that are particular to cusps."""
+
+
+class CuspsWarning(UserWarning):
+    """Base class of every warning, so that one filter catches them all."""
+
+
+class ConvergenceWarning(CuspsWarning):
+    """The draws should not be trusted yet."""
+
+
+class DivergenceError(ArithmeticError):
+    """A chain blew up or left the region where the potential is finite."""

@@ -1,0 +1,1 @@
+"""The driver: how long to run, the verdict, and the result."""

@@ -1,0 +1,108 @@
+"""`cusps.sample`: check the call, tune, collect, judge."""
+
+import math
+import secrets
+import warnings
+from contextlib import closing
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cusps import checks
+from cusps.chains.workers import open_workers
+from cusps.errors import ConvergenceWarning
+from cusps.run.collect import Collection, room_for_draws
+from cusps.run.progress import Progress
+from cusps.run.result import complaint, to_datatree
+from cusps.samplers.base import Sampler
+from cusps.targets.target import Target, as_target
+from cusps.tuning.choice import TUNERS, choose
+from cusps.tuning.problem import Problem, shape_and_starts
+
+if TYPE_CHECKING:
+    import xarray
+
+_DRAWS_AFTER_FAULT = 64
+
+
+def sample(
+    target: Target,
+    sampler: Sampler | None = None,
+    *,
+    init: Any = None,
+    draws: int | None = None,
+    warmup: int | None = None,
+    chains: int | None = None,
+    ess: float | None = None,
+    inverse_temperature: float = 1.0,
+    seed: int | None = None,
+    progress: bool | None = None,
+    max_seconds: float = 600.0,
+) -> "xarray.DataTree":
+    """Draw from the density proportional to exp(-inverse_temperature * U).
+
+    Args:
+        target: U, as a sum of terms, `Potential`s and `LogDensity`s.
+        sampler: left out, the best one for the target.
+        init: a point to start around, which also gives x its shape. If the terms fix the shape,
+            it may instead hold one start a chain along its first axis.
+        draws: iterations kept a chain. Left out, the run goes on until it has converged.
+        warmup: iterations discarded a chain. Left out, as many as tuning needs.
+        chains: 16 by default. Every eight can use a core, and fewer than 16 use two.
+        ess: the bulk and tail effective sample size that every coordinate must reach for the run
+            to count as converged, 1000 by default. R-hat must also be under 1.01.
+        inverse_temperature: the factor beta on U.
+        seed: the same seed gives the same draws, on any number of cores.
+        progress: whether to show a bar; by default, on a terminal after two seconds.
+        max_seconds: when a run without `draws` stops sampling, converged or not.
+
+    Returns:
+        A DataTree in ArviZ's schema with the draws in `posterior["x"]`. Its attributes include
+        `sampler`, `accuracy` and `converged`. Ctrl-C returns the draws made so far.
+    """
+    target = as_target(target)
+    sampler = choose(target, sampler)
+    draws = None if draws is None else checks.count("draws", draws)
+    warmup = None if warmup is None else checks.count("warmup", warmup, least=0)
+    ess = 1000.0 if ess is None else checks.number("ess", ess)
+    beta = checks.number("inverse_temperature", inverse_temperature)
+    max_seconds = checks.number("max_seconds", max_seconds)
+    seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, least=0)
+    shape, starts, chains = shape_and_starts(target, init, chains)
+    room = room_for_draws(chains, math.prod(shape), draws)
+    parts = [part.bind(shape) for part in target.parts]
+
+    with open_workers(seed) as workers, closing(Progress(progress)) as bar:
+        workers.on_advance = bar.advance
+        workers.while_compiling = lambda: [import_module(m) for m in ("xarray", "arviz_stats.base")]
+        problem = Problem(parts, shape, starts, beta, chains, warmup, draws, workers)
+        tuned = TUNERS[type(sampler)](sampler, problem)
+        warmup, ess = tuned.chains.iterations, ess * tuned.ess_margin
+        bar.phase("sampling", draws)
+        collection, verdict = Collection(tuned.chains), None
+        try:
+            if draws or tuned.fault:
+                collection.extend(draws or _DRAWS_AFTER_FAULT)
+            else:
+                patience = math.ceil(sampler.patience * max(ess, 1000))
+                verdict = collection.until_converged(ess, patience, max_seconds, room)
+        except KeyboardInterrupt:
+            collection.stopped_by = "it was interrupted"
+        if not len(collection):
+            raise KeyboardInterrupt
+        verdict = verdict or collection.judge(ess)
+
+    trouble = tuned.fault or complaint(collection, verdict, shape, tuned.tolerated_divergences)
+    if trouble:
+        warnings.warn(f"Not converged: {trouble}.", ConvergenceWarning, stacklevel=2)
+    attrs = {
+        "sampler": type(sampler).__name__,
+        "accuracy": sampler.accuracy,
+        "converged": int(not trouble),
+        "ess": verdict.ess,
+        "r_hat": verdict.r_hat,
+        "warmup": warmup,
+        "thin": collection.thin,
+        "inverse_temperature": beta,
+        "seed": seed,
+    }
+    return to_datatree(collection, shape, attrs | tuned.attrs)

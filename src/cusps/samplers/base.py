@@ -1,0 +1,44 @@
+"""What the rest of cusps knows about a sampler."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import jax
+
+from cusps.targets.energy import Energy
+from cusps.targets.node import Node
+
+Stats = dict[str, jax.Array]
+
+
+class Sampler:
+    """The settings that a user passes to `sample`, and what the method needs and gives."""
+
+    accuracy: ClassVar[Literal["exact", "approximate"]]
+    needs_value: ClassVar[bool] = False
+    # A run without `draws` gives up after this many iterations a chain for each unit of `ess`.
+    patience: ClassVar[int] = 10_000
+
+
+class Kernel(Node, ABC):
+    """One transition of many chains in lockstep. Chains are the last axis of every array.
+
+    A state is a named tuple with a field `position`. Random numbers come apart from the transition
+    because drawing them for many steps at once is several times faster.
+    """
+
+    @abstractmethod
+    def start(self, position: Any, value: Any, gradient: Any) -> Any:
+        """The state at `position`, where the energy has this value and subgradient."""
+
+    @staticmethod
+    @abstractmethod
+    def noise(key: jax.Array, steps: int, size: int, chains: int) -> Any:
+        """The random input of `steps` transitions, stacked along the first axis."""
+
+    @abstractmethod
+    def step(self, energy: Energy, state: Any, noise: Any) -> tuple[Any, Stats]:
+        """The next state, and statistics with one entry a chain."""
+
+    def explain_divergence(self) -> str:
+        return "The gradient is not finite there, or the target is improper."

@@ -1,0 +1,93 @@
+"""Hamiltonian Monte Carlo on subgradients, and MALA as its one-step case."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from cusps.samplers.base import Kernel, Sampler, Stats
+from cusps.targets.energy import Energy
+
+_DIVERGENT_ERROR = 1000.0
+
+
+@dataclass(frozen=True)
+class HMC(Sampler):
+    """Metropolis-corrected Hamiltonian Monte Carlo. It tunes itself, and is exact on kinks."""
+
+    accuracy = "exact"
+    needs_value = True
+    patience = 100
+
+
+@dataclass(frozen=True)
+class MALA(HMC):
+    """The Metropolis-adjusted Langevin algorithm: one preconditioned leapfrog step a draw."""
+
+    patience = 1000
+
+
+class State(NamedTuple):
+    position: jax.Array
+    value: jax.Array
+    gradient: jax.Array
+
+
+class Hamiltonian(Kernel):
+    """Split HMC for H = U(z) + |p|^2 / 2.
+
+    U is split into (w |z|)^2 / 2, whose flow is an exact rotation, and a remainder that acts by
+    kicks. With `frequency` w = 1 and a frame that fits the target, the remainder is small and steps
+    are long; w = 0 is the leapfrog. Either map is reversible and keeps volume whatever subgradient
+    is used, so the Metropolis test makes it exact.
+
+    No one step size suits a target with narrow and wide regions. With `halvings` K above 0, an
+    iteration halves its step k times and doubles their number as often, where k or more has
+    chance 2^-k up to K. Every k then takes about the same share of the work.
+    """
+
+    def __init__(self, step_size: float, steps: int, frequency: float, halvings: int = 0) -> None:
+        self.step_size, self.steps = step_size, steps
+        self.frequency, self.halvings = frequency, halvings
+
+    def start(self, position: Any, value: Any, gradient: Any) -> State:
+        return State(position, value, gradient)
+
+    @staticmethod
+    def noise(key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
+        normal = jax.random.normal(key, (steps, size + 3, chains))
+        uniform = (1 + jax.lax.erf(normal[:, size:] / jnp.sqrt(2.0))) / 2
+        jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
+        level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
+        return normal[:, :size], jitter, level, uniform[:, 2]
+
+    def trajectory(
+        self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Any
+    ) -> tuple[State, jax.Array]:
+        stiffness, angle = self.frequency**2, self.frequency * step_size
+        cos, reach = jnp.cos(angle), step_size * jnp.sinc(angle / jnp.pi)
+
+        def half_kick(state: State, p: jax.Array) -> jax.Array:
+            return p - step_size / 2 * (state.gradient - stiffness * state.position)
+
+        def leap(_: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+            z, p = carry[0].position, half_kick(*carry)
+            z, p = cos * z + reach * p, cos * p - stiffness * reach * z
+            moved = State(z, *energy(z))
+            return moved, half_kick(moved, p)
+
+        return jax.lax.fori_loop(0, steps, leap, (state, momentum))
+
+    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+        momentum, jitter, level, uniform = noise
+        finer = 1 << jnp.minimum(level, self.halvings)
+        step_size, steps = self.step_size * jitter / finer, self.steps * finer
+        proposal, final = self.trajectory(energy, state, momentum, step_size, steps)
+        error = proposal.value - state.value + (final**2 - momentum**2).sum(0) / 2
+        # A proposal outside the support has no finite energy, and is simply refused.
+        finite = jnp.isfinite(error)
+        chance = jnp.where(finite, jnp.exp(-jnp.maximum(error, 0)), 0)
+        state = jax.tree.map(lambda a, b: jnp.where(uniform < chance, a, b), proposal, state)
+        diverging = finite & (error > _DIVERGENT_ERROR) & (level >= self.halvings)
+        return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}

@@ -1,0 +1,1 @@
+"""What is sampled: terms, operators and the potential that they add up to."""

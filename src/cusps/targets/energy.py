@@ -1,0 +1,55 @@
+"""The potential in a frame's coordinates, rearranged so that it is cheap to evaluate."""
+
+from collections.abc import Sequence
+
+import jax
+
+from cusps.targets.frame import Frame
+from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.node import Node
+from cusps.targets.operators import Dense, multiply
+from cusps.targets.shortcuts import Gram, framed, point_cloud, screened
+from cusps.targets.target import Part, Piece, total
+from cusps.targets.term import PiecewiseLinear, Term
+
+
+class Energy(Node):
+    """z -> U(frame.centre + frame.factor @ z) and its subgradient in z, one column a chain.
+
+    `fitted` says that the frame is a close Gaussian fit, so that z stays near the unit ball.
+    `softness` spreads the jump of the slope at each linear kink over that distance in z. The result
+    is then no subgradient, but a better force for HMC, whose test needs only the value.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], frame: Frame, *, fitted: bool = False, softness: float = 0.0
+    ) -> None:
+        self.frame = frame
+        self.of_z: list[Piece] = []
+        self.of_x: list[Piece] = []
+        size, quadratics = frame.centre.size, []
+        for part in parts:
+            if softness and isinstance(part, PiecewiseLinear):
+                part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))
+            dense = isinstance(part, Term) and isinstance(part.operator, Dense)
+            if isinstance(part, Quadratic) and (
+                (frame.dense and part.offset.size <= size) or (dense and part.offset.size >= size)
+            ):
+                quadratics.append(framed(part, frame))
+            elif isinstance(part, Term) and dense:
+                term = framed(part, frame)
+                self.of_z.append(screened(term, softness) if fitted else term)
+            else:
+                self.of_x.append(point_cloud(part, size))
+        if quadratics:
+            self.of_z.append(Gram(quadratics))
+
+    def __call__(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        value, gradient = total(self.of_z, z)
+        if not self.of_x:
+            return value, gradient
+        factor, dense = self.frame.factor, self.frame.dense
+        x = self.frame.centre[:, None] + (multiply(factor, z) if dense else factor[:, None] * z)
+        more, slope = total(self.of_x, x)
+        pulled_back = multiply(factor.T, slope) if dense else factor[:, None] * slope
+        return value + more, gradient + pulled_back

@@ -1,0 +1,104 @@
+"""Targets given as a function of x."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.targets.operators import Shape
+from cusps.targets.target import Part
+
+Function = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A traced function of (data, x). Programs that do the same arithmetic compare equal."""
+
+    fingerprint: Any
+    run: Callable[..., Any] = field(compare=False)
+
+
+class Potential(Part):
+    """The potential U of a density exp(-U), as a JAX function of x.
+
+    `fn` gives U(x), a scalar, and is differentiated automatically. NaN or infinity marks a point
+    outside the support. `grad` gives the gradient; passed alone, it is all that is ever asked for.
+    """
+
+    static = ("fn", "grad", "program")
+
+    def __init__(self, fn: Function | None = None, *, grad: Function | None = None) -> None:
+        if fn is None and grad is None:
+            raise TypeError(f"{self.name} needs a function, or its gradient as grad=")
+        for given in fn, grad:
+            if given is not None and not callable(given):
+                raise TypeError(f"{self.name} takes a function of x, not {given!r:.60}")
+        self.fn, self.grad = fn, grad
+        self.weight = 1.0
+        self.program: Any = None
+        self.data: list[Any] = []
+
+    @property
+    def gradient_only(self) -> bool:
+        return self.fn is None
+
+    def bind(self, shape: Shape) -> Self:
+        """Trace the function afresh, and take out the arrays that it closes over.
+
+        So a refit sees the data as it is now, and reuses compiled code if only the data changed.
+        """
+        x = jax.ShapeDtypeStruct(shape, np.float64)
+        with jax.enable_x64():
+            try:
+                traced = jax.make_jaxpr(self._value_and_gradient)(x)
+            except jax.errors.JAXTypeError as error:
+                raise TypeError(
+                    f"JAX cannot trace the function in {self.name}. Write it with jax.numpy, "
+                    "using jnp.where in place of `if`"
+                ) from error
+            jaxpr, data = traced.jaxpr, [jnp.asarray(array) for array in traced.consts]
+
+            def run(data: list[Any], x: jax.Array) -> Any:
+                return jax.core.eval_jaxpr(jaxpr, data, x)
+
+            text = jax.jit(run, keep_unused=True).lower(data, x).as_text()
+        # The text does not tell one Python callback from another.
+        callbacks = (self.fn, self.grad) if "callback" in text else None
+        fingerprint = (shape, hashlib.sha256(text.encode()).digest(), callbacks)
+        return self.replace(fn=None, grad=None, program=Program(fingerprint, run), data=data)
+
+    def evaluate(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        shaped = x.reshape(*self.program.fingerprint[0], -1)
+        value, gradient = jax.vmap(self.program.run, (None, -1), -1)(self.data, shaped)
+        # Outside the support the gradient's formula may still give a number, as 1/x does for log.
+        gradient = jnp.where(jnp.isfinite(value), gradient.reshape(x.shape), jnp.nan)
+        return self.weight * value, self.weight * gradient
+
+    def _value_and_gradient(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.grad is None:
+            return jax.value_and_grad(self._value)(x)
+        gradient = jnp.asarray(self.grad(x), float)
+        if gradient.shape != x.shape:
+            raise ValueError(f"grad returned shape {gradient.shape}, but x has shape {x.shape}")
+        return self._value(x), gradient
+
+    def _value(self, x: jax.Array) -> jax.Array:
+        value = jnp.asarray(0.0 if self.fn is None else self.fn(x), float)
+        if value.size != 1:
+            raise ValueError(
+                f"the function in {self.name} must return one number, but returned shape "
+                f"{value.shape}; is a sum missing?"
+            )
+        return value.reshape(())
+
+
+class LogDensity(Potential):
+    """The log of a density, up to a constant, as a JAX function of x: `Potential` negated."""
+
+    def bind(self, shape: Shape) -> Self:
+        return super().bind(shape).replace(weight=-1.0)

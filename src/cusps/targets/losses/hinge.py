@@ -1,0 +1,14 @@
+from cusps.targets.term import PiecewiseLinear
+
+
+class Hinge(PiecewiseLinear):
+    """sum_i weight_i * max(0, 1 - r_i), with the margin r = operator @ x - offset.
+
+    For labels y of -1 and 1 the operator is `y[:, None] * X`.
+    """
+
+    kink = 1.0
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -1.0, 0.0

@@ -1,0 +1,36 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps import checks
+from cusps.targets.term import Elementwise, Moments, smoothed_ramp
+
+
+class Huber(Elementwise):
+    """sum_i weight_i * h(r_i), with r = operator @ x - offset.
+
+    h(r) is r^2 / 2 up to |r| = delta, and delta (|r| - delta / 2) beyond.
+    """
+
+    def __init__(
+        self, operator: Any = None, *, offset: Any = 0.0, weight: Any = 1.0, delta: float = 1.0
+    ) -> None:
+        super().__init__(operator, offset=offset, weight=weight)
+        self.delta = checks.number("delta", delta)
+
+    def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
+        slope = jnp.clip(r, -self.delta, self.delta)
+        return slope * (r - slope / 2), slope
+
+    def smoothed(self, mean: np.ndarray, sd: np.ndarray) -> Moments:
+        # For r < 0, h(r) = (max(0, r + delta)^2 - max(0, r - delta)^2 - delta^2) / 2 - delta r has
+        # no large terms that cancel, and h is even.
+        left = -np.abs(mean)
+        near, near_above, _ = smoothed_ramp(left + self.delta, sd)
+        far, far_above, _ = smoothed_ramp(left - self.delta, sd)
+        inside = near_above - far_above
+        squares = (left + self.delta) * near - (left - self.delta) * far + sd**2 * inside
+        value = (squares - self.delta**2) / 2 - self.delta * left
+        return value, np.sign(mean) * (self.delta - near + far), inside

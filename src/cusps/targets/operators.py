@@ -1,0 +1,164 @@
+"""Linear maps from x to a term's residual.
+
+Compiled code sees x flattened, with one column a chain, so `apply` maps (size, chains) to
+(rows, chains).
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps import checks
+from cusps.targets.node import Node
+
+Shape = tuple[int, ...]
+
+# Up to this many entries a fused loop is faster than a call to the matrix library.
+_SMALL_MATRIX = 144
+
+
+def multiply(matrix: Any, columns: jax.Array) -> jax.Array:
+    """`matrix @ columns` inside compiled code."""
+    if matrix.size <= _SMALL_MATRIX:
+        return (matrix.T[:, :, None] * columns[:, None]).sum(0)
+    return matrix @ columns
+
+
+class Operator(Node, ABC):
+    """A linear map and its adjoint."""
+
+    @abstractmethod
+    def input_shape(self, output: Shape | None) -> Shape | None:
+        """The shape of x, if it follows from the operator and from `output`, the residual's."""
+
+    @abstractmethod
+    def output_shape(self, shape: Shape) -> Shape:
+        """The residual's shape when x has `shape`."""
+
+    @abstractmethod
+    def apply(self, x: jax.Array) -> jax.Array: ...
+
+    @abstractmethod
+    def adjoint(self, r: jax.Array) -> jax.Array: ...
+
+    @abstractmethod
+    def matrix(self, size: int) -> Any:
+        """The map as a NumPy or SciPy sparse array with `size` columns."""
+
+
+class Identity(Operator):
+    def input_shape(self, output: Shape | None) -> Shape | None:
+        return output
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        return x
+
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        return r
+
+    def matrix(self, size: int) -> Any:
+        return Repeat(1).matrix(size)
+
+
+class Repeat(Operator):
+    """Stack `times` copies of x along a new first axis, one for each observation of it."""
+
+    static = ("times",)
+
+    def __init__(self, times: int) -> None:
+        self.times = checks.count("times", times)
+
+    def input_shape(self, output: Shape | None) -> Shape | None:
+        return output[1:] if output else None
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (self.times, *shape)
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        return jnp.tile(x, (self.times, 1))
+
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        return r.reshape(self.times, -1, r.shape[-1]).sum(0)
+
+    def matrix(self, size: int) -> Any:
+        from scipy import sparse
+
+        rows = np.arange(self.times * size)
+        return sparse.csr_array((np.ones(rows.size), (rows, rows % size)))
+
+
+class Matrix(Operator):
+    """An operator on vectors that is given by its entries."""
+
+    static = ("shape",)
+    shape: Shape
+
+    def input_shape(self, output: Shape | None) -> Shape:
+        return self.shape[1:]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.shape[:1]
+
+
+class Dense(Matrix):
+    def __init__(self, entries: np.ndarray) -> None:
+        self.entries = entries
+        self.shape = entries.shape
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        return multiply(self.entries, x)
+
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        return multiply(self.entries.T, r)
+
+    def matrix(self, size: int) -> Any:
+        return self.entries
+
+
+class Sparse(Matrix):
+    def __init__(self, matrix: Any) -> None:
+        listed = matrix.tocsr().tocoo()
+        self.rows, self.columns = listed.row, listed.col
+        self.entries = listed.data.astype(float)
+        self.shape = matrix.shape
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        products = self.entries[:, None] * x[self.columns]
+        return jax.ops.segment_sum(products, self.rows, self.shape[0], indices_are_sorted=True)
+
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        products = self.entries[:, None] * r[self.rows]
+        return jax.ops.segment_sum(products, self.columns, self.shape[1])
+
+    def matrix(self, size: int) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array((self.entries, (self.rows, self.columns)), shape=self.shape)
+
+
+def as_operator(name: str, operator: Any) -> Operator:
+    """Check what the user passed as an operator."""
+    if operator is None:
+        return Identity()
+    if isinstance(operator, Operator):
+        return operator
+    # Whoever holds a sparse matrix has imported SciPy already; the others need not wait for it.
+    sparse = sys.modules.get("scipy.sparse")
+    is_sparse = sparse is not None and sparse.issparse(operator)
+    if not is_sparse:
+        operator = checks.finite_array(name, operator)
+    elif operator.nnz:
+        checks.finite_array(f"{name} (its stored entries)", operator.tocoo().data)
+    if operator.ndim != 2:
+        raise ValueError(
+            f"{name} must be a matrix, but has shape {operator.shape}. For one column use "
+            "operator[:, None]; data and weights go in offset= and weight="
+        )
+    return Sparse(operator) if is_sparse else Dense(operator)

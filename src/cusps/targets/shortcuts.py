@@ -1,0 +1,113 @@
+"""Forms of a term that give the same value and subgradient for less arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.targets.frame import Frame
+from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.node import Node
+from cusps.targets.operators import Dense, Repeat, multiply
+from cusps.targets.target import Part, Piece
+from cusps.targets.term import PiecewiseLinear, Radial, Term
+
+T = TypeVar("T", bound=Term)
+
+
+def framed(term: T, frame: Frame) -> T:
+    """The term as a function of z: the frame is multiplied into its operator once."""
+    matrix = term.operator.matrix(frame.centre.size)
+    product = matrix @ frame.factor if frame.dense else matrix * frame.factor
+    return term.replace(operator=Dense(product), offset=term.offset - matrix @ frame.centre)
+
+
+class Gram(Node):
+    """Dense quadratic terms collapsed to z'Az / 2 + b'z + c, whatever their number of rows."""
+
+    def __init__(self, terms: Sequence[Quadratic]) -> None:
+        rows = [(term.operator.matrix(0), term.weight, term.offset) for term in terms]
+        self.matrix = sum((a.T * weight) @ a for a, weight, _ in rows)
+        self.linear = -sum((weight * offset) @ a for a, weight, offset in rows)
+        self.constant = sum(weight @ offset**2 / 2 for _, weight, offset in rows)
+
+    def evaluate(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        product, linear = multiply(self.matrix, z), jnp.asarray(self.linear)[:, None]
+        return (z * (product / 2 + linear)).sum(0) + self.constant, product + linear
+
+
+class Screened(Node):
+    """A piecewise linear term that visits only the rows near their kink.
+
+    While |z| < radius the other rows keep their sign, so they add up to one linear function. When
+    any chain is outside that ball, every row is visited: the result is exact everywhere.
+    """
+
+    def __init__(self, term: PiecewiseLinear, near: np.ndarray, radius: float) -> None:
+        matrix, gap = term.operator.matrix(0), -term.offset - term.kink
+        far_slope = term.weight * np.where(gap > 0, term.slopes[1], term.slopes[0])
+        far_slope[near] = 0
+        self.linear, self.constant, self.radius = far_slope @ matrix, far_slope @ gap, radius
+        self.whole = term
+        rows = {name: getattr(term, name)[near] for name in ("offset", "weight", "sharpness")}
+        self.near = term.replace(operator=Dense(matrix[near]), **rows)
+
+    def evaluate(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def inside(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            value, gradient = self.near.evaluate(z)
+            linear = self.linear[:, None]
+            return value + (linear * z).sum(0) + self.constant, gradient + linear
+
+        return jax.lax.cond((z**2).sum(0).max() < self.radius**2, inside, self.whole.evaluate, z)
+
+
+def screened(term: Term, softness: float) -> Piece:
+    """`Screened` if a dense term of z ~ N(0, I) has many rows that keep their sign."""
+    rows = term.offset.size
+    if not isinstance(term, PiecewiseLinear) or rows < 4096:
+        return term
+    matrix = term.operator.matrix(0)
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    reach = np.full(rows, np.inf)  # how far z must go before each row meets its kink
+    np.divide(np.abs(term.offset + term.kink), lengths, out=reach, where=lengths > 0)
+    needed = max(64, np.count_nonzero(reach < math.sqrt(matrix.shape[1]) + 3))
+    if needed > rows // 2:
+        return term
+    kept = rows >> int(math.log2(rows / needed))  # Few possible sizes, so refits seldom compile.
+    order = np.argpartition(reach, kept)
+    return Screened(term, np.sort(order[:kept]), max(reach[order[kept]] - softness, 0.0))
+
+
+class PointCloud(Node):
+    """A radial term over the distances from x to many points, by two matrix products.
+
+    It uses |x - y|^2 = |x|^2 - 2 x'y + |y|^2, with x and y measured from `anchor`.
+    """
+
+    def __init__(self, term: Radial, anchor: np.ndarray, points: np.ndarray) -> None:
+        self.term = term.replace(offset=None)
+        self.anchor, self.points, self.squares = anchor, points, (points**2).sum(1)
+
+    def evaluate(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        x = x - self.anchor[:, None]
+        squares = self.squares[:, None] + (x**2).sum(0)
+        # On a point the difference is rounding noise; the floor keeps the subgradient bounded.
+        distance = jnp.sqrt(jnp.maximum(squares - 2 * (self.points @ x), 1e-15 * squares))
+        value, pull = self.term.along_radius(distance)
+        return value.sum(0), x * pull.sum(0) - self.points.T @ pull
+
+
+def point_cloud(part: Part, size: int) -> Piece:
+    """`PointCloud` where it applies and its rounding error in U stays near 1e-8 or under."""
+    if not (isinstance(part, Radial) and isinstance(part.operator, Repeat)):
+        return part
+    if size < 4 or part.weight.size != part.operator.times:
+        return part
+    points = part.offset.reshape(-1, size)
+    anchor = np.median(points, axis=0)
+    if (part.weight * np.linalg.norm(points - anchor, axis=1)).max() > 1e4:
+        return part
+    return PointCloud(part, anchor, points - anchor)

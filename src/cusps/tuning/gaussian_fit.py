@@ -1,0 +1,103 @@
+"""Fit a Gaussian to a sum of terms, without sampling.
+
+A kink has no Hessian, but its mean under a Gaussian has. The fit minimises
+E U(x) - log det(factor) over x = centre + factor @ z, with z standard normal, by Newton steps.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cusps.targets.frame import DENSE_LIMIT, Frame
+from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.target import Part
+from cusps.targets.term import Elementwise, Term
+
+_MOST_ENTRIES = 10**8  # of the operators once they are dense
+_ITERATIONS = 80
+_TOLERANCE = 0.03
+
+
+def least_squares(terms: Sequence[Term], size: int) -> Frame:
+    """The Gaussian in which each loss is a parabola of about its own width."""
+    precision, linear = np.zeros((size, size)), np.zeros(size)
+    for term in terms:
+        matrix = term.operator.matrix(size)
+        curvature = term.weight if isinstance(term, Quadratic) else term.weight**2
+        weighted = matrix.T * np.repeat(curvature, term.offset.size // curvature.size)
+        precision += weighted @ matrix
+        linear += weighted @ term.offset
+    scale = np.sqrt(np.where(np.diag(precision) > 0, np.diag(precision), 1))
+    correlation = precision / np.outer(scale, scale) + 1e-13 * size * np.eye(size)
+    factor = _inverse_root(correlation) / scale[:, None]
+    return Frame(factor @ (linear @ factor), factor)
+
+
+def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
+    """The fit, or None if the parts do not allow one or it does not settle."""
+    terms = [part for part in parts if isinstance(part, Elementwise)]
+    entries = size * sum(term.offset.size for term in terms)
+    if len(terms) < len(parts) or size > DENSE_LIMIT or entries > _MOST_ENTRIES:
+        return None
+    frame = least_squares(terms, size)
+    rows = [_Rows(term, frame) for term in terms]
+    identity = np.eye(size)
+    for iteration in range(_ITERATIONS):
+        moments = [row.expand(frame) for row in rows]
+        value, gradient, hessian = (sum(column) for column in zip(*moments, strict=True))
+        if not np.isfinite(hessian).all():
+            return None
+        settled = max(np.abs(gradient).max(), np.abs(hessian - identity).max()) < _TOLERANCE
+        # Keeping some of the old precision bounds the growth of a direction with no curvature yet.
+        damping = 0.1 if iteration < 20 else 0.6
+        try:
+            root = _inverse_root((1 - damping) * hessian + damping * identity)
+        except np.linalg.LinAlgError:
+            return None
+        step = -root @ (gradient @ root)
+        for _ in range(40):
+            if settled or sum(row.value_after(step) for row in rows) <= value + 1e-12 * abs(value):
+                break
+            step /= 2
+        for row in rows:
+            row.move(step)
+        frame = frame.then(Frame(step, root))
+        if settled:
+            return frame
+    return None
+
+
+def _inverse_root(precision: np.ndarray) -> np.ndarray:
+    """R with R @ R.T = inverse(precision)."""
+    return np.linalg.inv(np.linalg.cholesky(precision)).T
+
+
+class _Rows:
+    """One term's residuals under the current Gaussian.
+
+    Far from the answer no kink lies within the Gaussian's reach and Newton's method is blind, so
+    each row is blurred further by about the distance that it is still moving.
+    """
+
+    def __init__(self, term: Elementwise, frame: Frame) -> None:
+        self.term, self.matrix = term, term.operator.matrix(frame.centre.size)
+        self.mean = self.matrix @ frame.centre - term.offset
+        self.blur = np.abs(self.mean) / 3
+
+    def expand(self, frame: Frame) -> tuple[float, Any, Any]:
+        """The smoothed term's value, and its gradient and Hessian in the frame's z."""
+        self.framed = self.matrix @ frame.factor
+        self.sd = np.sqrt(np.einsum("ij,ij->i", self.framed, self.framed) + self.blur**2 + 1e-200)
+        value, slope, curvature = self.term.smoothed(self.mean, self.sd)
+        weight = self.term.weight
+        hessian = (self.framed.T * (weight * curvature)) @ self.framed
+        return weight @ value, (weight * slope) @ self.framed, hessian
+
+    def value_after(self, step: np.ndarray) -> float:
+        return self.term.weight @ self.term.smoothed(self.mean + self.framed @ step, self.sd)[0]
+
+    def move(self, step: np.ndarray) -> None:
+        change = self.framed @ step
+        self.mean = self.mean + change
+        self.blur = np.maximum(self.blur / 4, np.abs(change) / 3)

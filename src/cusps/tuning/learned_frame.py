@@ -1,0 +1,93 @@
+"""Learn a frame from the chains, for targets whose structure gives no Gaussian fit.
+
+With A the covariance of the draws and B that of their gradients, the new covariance S solves
+S B S = A. For a Gaussian this is exact from any points that span the space, however far out they
+lie, so the chains need not have mixed. Seyboldt, Carlson and Carpenter use it in nutpie.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cusps.chains.chains import Chains
+from cusps.targets.energy import Energy
+from cusps.targets.frame import Frame
+from cusps.tuning.problem import Problem
+
+_MOST_GROWTH = 10.0  # of a scale in one window; a constant gradient would ask for infinity
+_MOST_WINDOWS = 80
+
+IMPROPER = (
+    "the chains spread without bound during warm-up, so the target looks improper: in some "
+    "direction the potential does not grow. Add a prior, such as terms.Quadratic(weight=1e-4)"
+)
+
+
+def learn_frame(
+    chains: Chains, problem: Problem, step: Callable[[bool], None], budget: int
+) -> str | None:
+    """Reframe `chains` window by window until the frame settles or `budget` iterations are spent.
+
+    `step(near)` advances them to their next points; `near` says that the frame is roughly right.
+    Returns a fault if the target looks improper.
+    """
+    size, dense = problem.size, chains.frame.dense
+    shortest = max(3, math.ceil(48 / chains.count))
+    spanning = max(shortest, math.ceil(2.5 * size / chains.count)) if dense else 4 * shortest
+    enough = max(20 * size, 600) / chains.count if dense else 32 * shortest
+    length, scaled, near = shortest, False, False
+    widest = 1e20 * (1 + np.abs(chains.frame.centre))
+    for window in range(_MOST_WINDOWS):
+        if chains.iterations + length > budget:
+            break
+        points, gradients = [], []
+        for _ in range(length):
+            step(near)
+            points.append(chains.position)
+            gradients.append(chains.evaluate(points[-1])[1])
+        z, gradient = np.concatenate(points), np.concatenate(gradients)
+        inner, change = _estimate(z, gradient, dense=dense and scaled)
+        chains.reframe(Energy(problem.tempered, chains.frame.then(inner)), inner)
+        if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
+            return IMPROPER
+        # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
+        virial = ((z - inner.centre) * gradient).sum(1).mean() / size
+        pull = np.abs(inner.pull(gradient.mean(0))).max()
+        near = change < 4 and 0.4 < virial < 1.6 and pull < 1
+        if not scaled:
+            scaled = change < 2.5 or window >= 25
+            length = spanning if scaled else shortest
+        elif near and change < 2.5 and length >= enough:
+            break
+        elif near or window >= 50:
+            length = min(3 * length, math.ceil(enough))
+    return None
+
+
+def _estimate(z: np.ndarray, gradient: np.ndarray, *, dense: bool) -> tuple[Frame, float]:
+    """The Gaussian that the points suggest, and the largest factor by which a scale changes."""
+    centre = z.mean(0)
+    z, gradient = z - centre, gradient - gradient.mean(0)
+    tiny = 1e-100
+    scale = np.sqrt((z.std(0) + tiny) / (gradient.std(0) + tiny))
+    scale = np.clip(scale, 1e-8, _MOST_GROWTH)
+    change = max(scale.max(), 1 / scale.min())
+    if not dense:
+        return Frame(centre, scale), change
+    z, gradient = z / scale, gradient * scale
+    spread, pull = z.T @ z / len(z), gradient.T @ gradient / len(z)
+    # Directions that the points do not span keep their scale.
+    ridge = (1e-7 * np.trace(spread) / len(spread) + tiny) * np.eye(len(spread))
+    root = np.linalg.cholesky(spread + ridge)
+    values, vectors = np.linalg.eigh(root.T @ (pull + ridge) @ root)
+    factor = (root @ vectors) / np.maximum(values, 1e-15 * values[-1] + tiny) ** 0.25
+    variances, axes = np.linalg.eigh(factor @ factor.T)
+    scales = np.sqrt(np.clip(variances, 1e-8, _MOST_GROWTH**2))
+    change = max(change, scales.max(), 1 / scales.min())
+    return Frame(centre, scale[:, None] * (axes * scales) @ axes.T), change
+
+
+def _degenerate(frame: Frame) -> bool:
+    """Whether some direction is so much wider than another that rounding hides the narrow one."""
+    return frame.dense and np.linalg.cond(frame.factor / frame.sd[:, None], 1) > 1e11

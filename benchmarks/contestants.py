@@ -11,6 +11,7 @@ import numpy as np
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WARMUP = 500  # for NumPyro and BlackJAX; nutpie keeps its own default
+STEP_SIZE = 0.01  # of the Langevin steps
 
 
 def cusps_default(problem):
@@ -104,39 +105,44 @@ def blackjax_nuts(problem, dense):
     return run
 
 
-def cusps_langevin(problem, chains, step_size):
+def cusps_langevin(problem, chains, keep):
+    """Unless `keep`, only the last step's draws are stored and returned."""
     import cusps
 
-    target, sampler = problem.target(), cusps.ULA(step_size)
+    target, sampler = problem.target(), cusps.ULA(STEP_SIZE)
 
-    def run(draws, seed):
-        init = starts(problem, chains, seed)
-        trace = cusps.sample(target, sampler, init=init, draws=draws, warmup=0, seed=seed)
+    def run(steps, seed):
+        init, draws = starts(problem, chains, seed), steps if keep else 1
+        trace = cusps.sample(
+            target, sampler, init=init, draws=draws, warmup=steps - draws, seed=seed
+        )
         return trace.posterior["x"].values
 
     return run
 
 
-def blackjax_langevin(problem, chains, step_size):
+def blackjax_langevin(problem, chains, keep):
     jax = jax_on_all_cores()
     from blackjax.sgmcmc.diffusions import overdamped_langevin
 
     gradient = jax.grad(lambda x: -problem.potential(x, jax.numpy))
-    step = overdamped_langevin()
+    langevin = overdamped_langevin()
 
-    def chain(key, start, draws):
-        def keep(x, key):
-            x = step(key, x, gradient(x), step_size)
-            return x, x
+    def step(carry, _):
+        key, step_key = jax.random.split(carry[0])
+        x = langevin(step_key, carry[1], gradient(carry[1]), STEP_SIZE)
+        return (key, x), x if keep else None
 
-        return jax.lax.scan(keep, start, jax.random.split(key, draws))[1]
+    def chain(key, start, steps):
+        (_, last), draws = jax.lax.scan(step, (key, start), length=steps)
+        return draws if keep else last
 
-    def run(draws, seed):
+    def run(steps, seed):
         layout = (min(CORES, chains), -1)
         keys = jax.random.split(jax.random.key(seed), chains).reshape(layout)
         init = starts(problem, chains, seed).reshape(*layout, problem.size)
-        x = jax.pmap(jax.vmap(partial(chain, draws=draws)))(keys, init)
-        return np.asarray(x).reshape(chains, draws, problem.size)
+        x = jax.pmap(jax.vmap(partial(chain, steps=steps)))(keys, init)
+        return np.asarray(x).reshape(chains, -1, problem.size)
 
     return run
 

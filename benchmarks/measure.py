@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from contestants import CONTESTANTS
 
-SECONDS = 4.0  # A warm run lasts this long, and at least four times as long as a short one.
-MOST_NUMBERS = 25_000_000
+SECONDS = 4.0
+MOST_NUMBERS = 20_000_000
 
 
 @dataclass
@@ -24,13 +24,13 @@ class Run:
     draws: int  # a chain
     chains: int
     megabytes: float
-    ess: float
-    r_hat: float
-    mean: np.ndarray
-    sd: np.ndarray
+    ess: float = 0.0
+    r_hat: float = 0.0
+    mean: np.ndarray | None = None
+    sd: np.ndarray | None = None
 
 
-def measure(mode, name, problem, *, draws=None, seeds=(0,), **options):
+def measure(mode, name, problem, *, draws=3000, seeds=(0,), **options):
     """The runs of `mode`, "warm" or "cold", one a seed."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.pickle")
@@ -60,45 +60,43 @@ def without_compiling(run, spans, draws, seed):
     for start, end in sorted(spans):  # Spans nest and overlap.
         seconds -= max(end - max(start, counted_to), 0)
         counted_to = max(counted_to, end)
-    return x, seconds
+    return x, seconds, draws
 
 
-def long_enough(run, spans, draws):
-    """A number of draws that spreads the warm-up, from two short runs."""
-    _, short = without_compiling(run, spans, draws // 10, 0)
-    _, short = without_compiling(run, spans, draws // 10, 0) if short < 2 else (None, short)
+def long_run(run, spans, draws, seed, least):
+    """A run of at least `draws`, lengthened until it lasts `least` seconds or fills its memory."""
     while True:
-        x, seconds = without_compiling(run, spans, draws, 0)
-        pace = max(seconds - short, 0.2 * seconds) / draws
-        wanted = min(max(SECONDS, 4 * short) / pace, MOST_NUMBERS / x[:, 0].size)
-        if wanted < 8 * draws:
-            return max(int(wanted), draws)
-        draws *= 8
+        x, seconds, _ = without_compiling(run, spans, draws, seed)
+        if seconds > least or x.size > 0.9 * MOST_NUMBERS:
+            return x, seconds, draws
+        draws = int(draws * min(1.6 * least / seconds, MOST_NUMBERS / x.size))
+        del x
 
 
-def describe(x, seconds, judge):
-    fields = {"seconds": seconds, "chains": len(x), "draws": x.shape[1], "ess": 0, "r_hat": 0}
+def describe(x, seconds, draws, judge):
+    fields = {"seconds": seconds, "chains": len(x), "draws": draws or x.shape[1]}
     fields["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    fields["mean"], fields["sd"] = np.array([(c.mean(), c.std()) for c in x.T]).T
     if judge:
         from arviz_stats.base import array_stats
 
         x = np.moveaxis(x, 2, 0)
         bulk, tail = array_stats.ess(x), array_stats.ess(x, method="tail", prob=(0.05, 0.95))
         fields["ess"], fields["r_hat"] = min(bulk.min(), tail.min()), array_stats.rhat(x).max()
+        fields["mean"], fields["sd"] = x.mean((1, 2)), x.std((1, 2))
     return fields
 
 
 def work(mode, name, problem, draws, seeds, options, launched):
     run, judge = CONTESTANTS[name](problem, **options), "ULA" not in name
     if mode == "cold":
-        return [describe(run(draws, seeds[0]), time.time() - launched, judge)]
+        return [describe(run(draws, seeds[0]), time.time() - launched, draws, judge)]
     spans = compile_spans()
-    if draws is None:
-        draws = long_enough(run, spans, 500 if judge else 20)
-    else:
+    if name.startswith("cusps"):  # It compiles in the background, so spans would flatter it.
         run(10, 0)
-    return [describe(*without_compiling(run, spans, draws, seed), judge) for seed in seeds]
+    runs = [describe(*long_run(run, spans, draws, seeds[0], SECONDS if judge else 1), judge)]
+    for seed in seeds[1:]:
+        runs.append(describe(*without_compiling(run, spans, runs[0]["draws"], seed), judge))
+    return runs
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Usage: python benchmarks/run.py [NAME ...], where a name is a problem or a secti
 
 import math
 import sys
+from itertools import product
 from statistics import median
 
 import numpy as np
@@ -63,12 +64,14 @@ def compare(title, problem):
     ours = median(rate(run, reference) for run in own)
 
     needed = {name: math.ceil(1400 * run.draws / run.ess) for name, run in first.items()}
-    cold = {name: cold_seconds(name, problem, needed[name], 0, reference) for name in PEERS}
+    ranked = sorted(first, key=lambda name: rate(first[name], reference))
+    champions = {name.split(",")[0]: name for name in ranked}.values()  # one a library
+    cold = {name: cold_seconds(name, problem, needed[name], 0, reference) for name in champions}
     soonest = min(cold, key=cold.get)
     more = [cold_seconds(soonest, problem, needed[soonest], seed, reference) for seed in (1, 2)]
     our_cold = median(cold_seconds("cusps", problem, None, seed, reference) for seed in range(3))
     for name, run in first.items():
-        note(f"  {name}: {rate(run, reference):,.0f} ESS/s, cold {cold[name]:.1f} s")
+        note(f"  {name}: {rate(run, reference):,.0f} ESS/s, cold {cold.get(name, math.nan):.1f} s")
     row(
         title,
         f"{ours:,.0f}",
@@ -87,18 +90,18 @@ def posteriors(names):
 
 
 def langevin():
-    header("problem", "chains", "cusps steps/s", "BlackJAX steps/s", "ratio", "memory")
-    examples = {"example-5.1": (location(1, 20), 0.01), "example-5.2": (location(100, 1000), 0.01)}
-    for title, (problem, step_size) in examples.items():
-        for chains in 4, 1024:
-            options = {"chains": chains, "step_size": step_size, "seeds": [0, 1, 2]}
-            runs = [measure("warm", f"{who} ULA", problem, **options) for who in LANGEVIN]
-            ours, theirs = (median(chains * r.draws / r.seconds for r in three) for three in runs)
-            memory = f"{runs[0][0].megabytes:,.0f} MB"
-            row(title, chains, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x", memory)
+    header("problem", "chains", "draws", "cusps steps/s", "BlackJAX steps/s", "ratio", "memory")
+    examples = {"example-5.1": location(1, 20), "example-5.2": location(100, 1000)}
+    for (title, problem), chains, keep in product(examples.items(), (4, 1024), (False, True)):
+        if keep and problem.size > 1:  # There the gradient is all that costs.
+            continue
+        options = {"chains": chains, "keep": keep, "draws": 8, "seeds": [0, 1, 2]}
+        runs = [measure("warm", name, problem, **options) for name in ("cusps ULA", "BlackJAX ULA")]
+        ours, theirs = (median(chains * r.draws / r.seconds for r in three) for three in runs)
+        rates = f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x"
+        row(title, chains, "kept" if keep else "dropped", *rates, f"{runs[0][0].megabytes:,.0f} MB")
 
 
-LANGEVIN = "cusps", "BlackJAX"
 SECTIONS = {"langevin": langevin}
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from cusps.targets.energy import Energy
 # "position" and the kernel's statistics, each with shape (chain, iteration, ...).
 Draws = dict[str, np.ndarray]
 
-_BLOCK_NUMBERS = 2**15  # Enough to hide the cost of a call; few enough to stay in cache.
+_BLOCK_NUMBERS = 2**17  # Enough to hide the cost of a call; few enough to stay in cache.
 
 
 def _noise(kind: type[Kernel], shape: tuple[int, int, int], key: jax.Array, block: Any) -> Any:
@@ -51,7 +51,7 @@ class Program:
     """The compiled code that all groups of a run share."""
 
     def __init__(self, kernel: Kernel, energy: Energy, size: int, lanes: int) -> None:
-        self.length = min(max(_BLOCK_NUMBERS // (size * lanes), 1), 2048)
+        self.length = min(max(_BLOCK_NUMBERS // (size * lanes), 1), 2**14)
         shape = (self.length, size, lanes)
         z, key = np.zeros((size, lanes)), np.zeros(2, np.uint32)
         self.noise = compiled(_noise, (type(kernel), shape), key, np.uint32(0))

@@ -29,6 +29,17 @@ def room_for_draws(chains: int, size: int, needed: int | None) -> int:
     return room
 
 
+def _slabs(draws: np.ndarray) -> list[np.ndarray]:
+    """Views of about a megabyte that cover (chain, draw, coordinate)."""
+    chains, length, size = draws.shape
+    across, along = max(2**17 // max(length * size, 1), 1), max(2**17 // size, 1)
+    return [
+        draws[chain : chain + across, draw : draw + along]
+        for chain in range(0, chains, across)
+        for draw in range(0, length, along)
+    ]
+
+
 @dataclass
 class Collection:
     """The draws kept so far, as x. They are every `thin`-th iteration after warm-up."""
@@ -50,10 +61,9 @@ class Collection:
             return
 
         def to_x(z: np.ndarray) -> None:
-            for start in range(0, len(z), 4096):
-                z[start : start + 4096] = self.chains.frame.to_x(z[start : start + 4096])
+            z[...] = self.chains.frame.to_x(z)
 
-        self.chains.workers.map(to_x, new["position"])
+        self.chains.workers.map(to_x, _slabs(new["position"]))
         if self.draws:
             new = {name: np.concatenate([self.draws[name], new[name]], axis=1) for name in new}
         self.draws = new

@@ -7,7 +7,7 @@ import jax
 from cusps.targets.frame import Frame
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
-from cusps.targets.operators import Dense, multiply
+from cusps.targets.operators import Dense
 from cusps.targets.shortcuts import Gram, framed, point_cloud, screened
 from cusps.targets.target import Part, Piece, total
 from cusps.targets.term import PiecewiseLinear, Term
@@ -25,6 +25,7 @@ class Energy(Node):
         self, parts: Sequence[Part], frame: Frame, *, fitted: bool = False, softness: float = 0.0
     ) -> None:
         self.frame = frame
+        self.factor = Dense(frame.factor) if frame.dense else None
         self.of_z: list[Piece] = []
         self.of_x: list[Piece] = []
         size, quadratics = frame.centre.size, []
@@ -48,8 +49,8 @@ class Energy(Node):
         value, gradient = total(self.of_z, z)
         if not self.of_x:
             return value, gradient
-        factor, dense = self.frame.factor, self.frame.dense
-        x = self.frame.centre[:, None] + (multiply(factor, z) if dense else factor[:, None] * z)
+        factor, centre = self.factor, self.frame.centre[:, None]
+        x = centre + (factor.apply(z) if factor else self.frame.factor[:, None] * z)
         more, slope = total(self.of_x, x)
-        pulled_back = multiply(factor.T, slope) if dense else factor[:, None] * slope
+        pulled_back = factor.adjoint(slope) if factor else self.frame.factor[:, None] * slope
         return value + more, gradient + pulled_back

@@ -19,12 +19,18 @@ Shape = tuple[int, ...]
 
 # Up to this many entries a fused loop is faster than a call to the matrix library.
 _SMALL_MATRIX = 144
+# A product with a transpose is about twice as fast from a copy, made up to this many entries.
+_MOST_COPIED = 2**22
 
 
 def multiply(matrix: Any, columns: jax.Array) -> jax.Array:
     """`matrix @ columns` inside compiled code."""
-    if matrix.size <= _SMALL_MATRIX:
+    if matrix.shape[1] == 1:
+        return matrix * columns
+    if matrix.size <= _SMALL_MATRIX and (len(matrix) > 1 or columns.shape[1] < 16):
         return (matrix.T[:, :, None] * columns[:, None]).sum(0)
+    if columns.shape[1] < 4:  # So few columns are faster one at a time.
+        return jnp.stack([matrix @ column for column in columns.T], axis=1)
     return matrix @ columns
 
 
@@ -111,12 +117,13 @@ class Dense(Matrix):
     def __init__(self, entries: np.ndarray) -> None:
         self.entries = entries
         self.shape = entries.shape
+        self.transposed = entries.T.copy() if entries.size <= _MOST_COPIED else None
 
     def apply(self, x: jax.Array) -> jax.Array:
         return multiply(self.entries, x)
 
     def adjoint(self, r: jax.Array) -> jax.Array:
-        return multiply(self.entries.T, r)
+        return multiply(self.entries.T if self.transposed is None else self.transposed, r)
 
     def matrix(self, size: int) -> Any:
         return self.entries

@@ -51,9 +51,7 @@ class Screened(Node):
         far_slope = term.weight * np.where(gap > 0, term.slopes[1], term.slopes[0])
         far_slope[near] = 0
         self.linear, self.constant, self.radius = far_slope @ matrix, far_slope @ gap, radius
-        self.whole = term
-        rows = {name: getattr(term, name)[near] for name in ("offset", "weight", "sharpness")}
-        self.near = term.replace(operator=Dense(matrix[near]), **rows)
+        self.whole, self.near = term, term.rows(near)
 
     def evaluate(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         def inside(z: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -89,15 +87,15 @@ class PointCloud(Node):
 
     def __init__(self, term: Radial, anchor: np.ndarray, points: np.ndarray) -> None:
         self.term = term.replace(offset=None)
-        self.anchor, self.points, self.squares = anchor, points, (points**2).sum(1)
+        self.anchor, self.points, self.squares = anchor, Dense(points), (points**2).sum(1)
 
     def evaluate(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         x = x - self.anchor[:, None]
         squares = self.squares[:, None] + (x**2).sum(0)
         # On a point the difference is rounding noise; the floor keeps the subgradient bounded.
-        distance = jnp.sqrt(jnp.maximum(squares - 2 * (self.points @ x), 1e-15 * squares))
+        distance = jnp.sqrt(jnp.maximum(squares - 2 * self.points.apply(x), 1e-15 * squares))
         value, pull = self.term.along_radius(distance)
-        return value.sum(0), x * pull.sum(0) - self.points.T @ pull
+        return value.sum(0), x * pull.sum(0) - self.points.adjoint(pull)
 
 
 def point_cloud(part: Part, size: int) -> Piece:

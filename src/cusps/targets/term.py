@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps import checks
-from cusps.targets.operators import Matrix, Shape, Sparse, as_operator
+from cusps.targets.operators import Dense, Matrix, Shape, Sparse, as_operator
 from cusps.targets.target import Part
 
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-_SHARP = 1e150
 
 
 class Term(Part):
@@ -101,19 +99,20 @@ class Elementwise(Term):
 class PiecewiseLinear(Elementwise):
     """A loss that is zero at `kink`, with one slope on each side of it.
 
-    The slope passes from one to the other within 1 / `sharpness` of the kink: at once, unless HMC
-    has widened the passage for its kicks. The value is never changed.
+    HMC may set `sharpness`, so that the slope passes from one to the other within 1 / sharpness of
+    the kink. The value is never changed.
     """
 
     kink = 0.0
-    sharpness: np.ndarray
-
-    def bind(self, shape: Shape) -> Self:
-        bound = super().bind(shape)
-        return bound.replace(sharpness=np.full(bound.offset.size, _SHARP))
+    sharpness: np.ndarray | None = None
 
     def softened(self, width: np.ndarray) -> Self:
-        return self.replace(sharpness=1 / np.maximum(width, 1 / _SHARP))
+        return self.replace(sharpness=1 / np.maximum(width, 1e-150))
+
+    def rows(self, index: np.ndarray) -> Self:
+        """The bound term on some rows of its dense operator."""
+        arrays = {name: a[index] for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        return self.replace(operator=Dense(self.operator.matrix(0)[index]), **arrays)
 
     @property
     @abstractmethod
@@ -123,8 +122,12 @@ class PiecewiseLinear(Elementwise):
     def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
         left, right = self.slopes
         gap = r - self.kink
-        side = jnp.clip(gap * self.sharpness[:, None], -1, 1)
-        return jnp.maximum(left * gap, right * gap), (right + left + (right - left) * side) / 2
+        if self.sharpness is None:
+            slope = jnp.where(gap > 0, right, jnp.where(gap < 0, left, 0.0))
+        else:
+            side = jnp.clip(gap * self.sharpness[:, None], -1, 1)
+            slope = (right + left + (right - left) * side) / 2
+        return jnp.maximum(left * gap, right * gap), slope
 
     def smoothed(self, mean: np.ndarray, sd: np.ndarray) -> Moments:
         left, right = self.slopes

@@ -27,22 +27,28 @@ _UNREACHED_MASS = 1e-3  # About the share of the finest trajectories that diverg
 def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     fit = fit_gaussian(problem.tempered, problem.size)
     frame = fit or Frame.unit(rough_centre(problem))
-    energy = Energy(problem.tempered, frame, fitted=fit is not None)
-    chains = Chains(problem.workers, Hamiltonian(1.0, 1, 1.0), energy, problem.chains)
+    # MALA is defined by the true subgradient. HMC starts on a guess, so that it compiles once.
+    softness = 0.0 if isinstance(sampler, MALA) else _SOFTNESS * problem.size**-0.25
+
+    def energy_in(frame: Frame) -> Energy:
+        return Energy(problem.tempered, frame, fitted=fit is not None, softness=softness)
+
+    chains = Chains(problem.workers, Hamiltonian(1.0, 1, 1.0), energy_in(frame), problem.chains)
     start_spread(chains, problem, fit)
     budget = _BUDGET * math.ceil(16 / chains.count) if problem.warmup is None else problem.warmup
     tuner = _Tuner(chains, budget)
-    fault = None if fit else learn_frame(chains, problem, tuner.explore, budget * 3 // 4)
+    fault = None if fit else learn_frame(chains, energy_in, tuner.explore, budget * 3 // 4)
     if isinstance(sampler, MALA):
         tuner.settle_one_step()
     elif not fault:
-        if any(isinstance(part, PiecewiseLinear) for part in problem.parts):
-            tuner.settle_step_size(rounds=3)
+        softened = any(isinstance(part, PiecewiseLinear) for part in problem.parts)
+        goal = 0.75 if softened else 0.65  # A sharp kink makes acceptance dearer.
+        if softened:
+            tuner.settle_step_size(goal, rounds=3)
             softness = _SOFTNESS * min(1.3 * tuner.step_size, _QUARTER_TURN)
-            energy = Energy(problem.tempered, chains.frame, fitted=bool(fit), softness=softness)
-            chains.reframe(energy)
-        tuner.settle_step_size(rounds=8)
-        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(energy)) < _CHEAP
+            chains.reframe(energy_in(chains.frame))
+        tuner.settle_step_size(goal, rounds=8)
+        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.setting.energy)) < _CHEAP
         tuner.settle_length(least_steps=2 if cheap else 1)
     if problem.warmup is not None:
         chains.skip(budget - chains.iterations)
@@ -80,12 +86,12 @@ class _Tuner:
         self.chains.kernel = Hamiltonian(self.step_size, 1, 0.0)
         self._guard(64 * self.batch)
 
-    def settle_step_size(self, rounds: int) -> None:
+    def settle_step_size(self, goal: float, rounds: int) -> None:
         settled = 0
         for _ in range(5 * rounds):
             steps = min(math.ceil(_QUARTER_TURN / self.step_size), _MOST_STEPS)
             kernel = Hamiltonian(self.step_size, steps, 1.0)
-            miss = self._adapt(kernel, 3 * self.batch, goal=0.75, gain=3 / (1 + settled / 3))
+            miss = self._adapt(kernel, 3 * self.batch, goal=goal, gain=3 / (1 + settled / 3))
             self.step_size = min(self.step_size, _QUARTER_TURN)
             settled += abs(miss) < 0.15 or self.step_size == _QUARTER_TURN
             if settled == rounds:

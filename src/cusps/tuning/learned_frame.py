@@ -13,7 +13,6 @@ import numpy as np
 from cusps.chains.chains import Chains
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
-from cusps.tuning.problem import Problem
 
 _MOST_GROWTH = 10.0  # of a scale in one window; a constant gradient would ask for infinity
 _MOST_WINDOWS = 80
@@ -25,14 +24,14 @@ IMPROPER = (
 
 
 def learn_frame(
-    chains: Chains, problem: Problem, step: Callable[[bool], None], budget: int
+    chains: Chains, energy_in: Callable[[Frame], Energy], step: Callable[[bool], None], budget: int
 ) -> str | None:
     """Reframe `chains` window by window until the frame settles or `budget` iterations are spent.
 
     `step(near)` advances them to their next points; `near` says that the frame is roughly right.
     Returns a fault if the target looks improper.
     """
-    size, dense = problem.size, chains.frame.dense
+    size, dense = chains.frame.centre.size, chains.frame.dense
     shortest = max(3, math.ceil(48 / chains.count))
     spanning = max(shortest, math.ceil(2.5 * size / chains.count)) if dense else 4 * shortest
     enough = max(20 * size, 600) / chains.count if dense else 32 * shortest
@@ -48,7 +47,7 @@ def learn_frame(
             gradients.append(chains.evaluate(points[-1])[1])
         z, gradient = np.concatenate(points), np.concatenate(gradients)
         inner, change = _estimate(z, gradient, dense=dense and scaled)
-        chains.reframe(Energy(problem.tempered, chains.frame.then(inner)), inner)
+        chains.reframe(energy_in(chains.frame.then(inner)), inner)
         if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
             return IMPROPER
         # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.

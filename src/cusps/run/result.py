@@ -19,7 +19,8 @@ def complaint(
 ) -> str | None:
     """Why the draws should not be trusted and what to do, or None if they can be."""
     diverging = collection.draws.get("diverging", np.zeros(1))
-    diverged = diverging.mean() > tolerated_divergences
+    tolerated = tolerated_divergences * diverging.size
+    diverged = diverging.sum() > tolerated + 3 * math.sqrt(tolerated) + 1  # beyond mere chance
     if verdict.converged and not diverged:
         return None
     index = ", ".join(map(str, np.unravel_index(verdict.coordinate, shape)))
@@ -42,17 +43,17 @@ def complaint(
             f"ESS is as low as {verdict.ess:,.0f} (wanted: {verdict.wanted:,.0f}) and the R-hat "
             f"of {name} is {verdict.r_hat:.3f} (wanted: under {R_HAT_LIMIT})"
         )
-        if collection.stopped_by is None:
-            advice = "Leave `draws` out to run until convergence, or raise it"
-        elif verdict.r_hat > 1.2:
+        if verdict.r_hat > 1.2 and len(collection) >= 256:
             advice = (
                 "The chains disagree. Run for longer; if that does not help, the target may have "
                 "several modes or be improper"
             )
+        elif collection.stopped_by is None:
+            advice = "Leave `draws` out to run until convergence, or raise it"
         else:
             advice = "Run for longer with `max_seconds` or `draws`, or ask for a smaller `ess`"
-    ended = f" when the run ended ({collection.stopped_by})" if collection.stopped_by else ""
-    return f"{found}{ended}. {advice}"
+    ended = f" The run ended because {collection.stopped_by}." if collection.stopped_by else ""
+    return f"{found}.{ended} {advice}"
 
 
 def to_datatree(collection: Collection, shape: Shape, attrs: dict[str, Any]) -> "xarray.DataTree":

@@ -71,7 +71,7 @@ def screened(term: Term, softness: float) -> Piece:
     lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
     reach = np.full(rows, np.inf)  # how far z must go before each row meets its kink
     np.divide(np.abs(term.offset + term.kink), lengths, out=reach, where=lengths > 0)
-    needed = max(64, np.count_nonzero(reach < math.sqrt(matrix.shape[1]) + 3))
+    needed = max(64, int((reach < math.sqrt(matrix.shape[1]) + 3).sum()))
     if needed > rows // 2:
         return term
     kept = rows >> int(math.log2(rows / needed))  # Few possible sizes, so refits seldom compile.

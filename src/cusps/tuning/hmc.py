@@ -117,7 +117,7 @@ class _Tuner:
         self.chains.kernel = self.chains.kernel.replace(steps=best_steps)
 
     def _guard(self, iterations: int) -> np.ndarray | None:
-        """Run and return the positions. If a step proved far too long, allow finer ones from now."""
+        """Run and return the positions. If a step proves far too long, allow finer ones."""
         if self.chains.iterations + iterations > self.budget:
             return None
         draws = self.chains.advance(iterations)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cusps.chains.workers import open_workers
+from cusps.run.diagnostics import diagnose
+
+
+def judge(x, wanted=1000):
+    with open_workers(0) as workers:
+        return diagnose(x, wanted, workers)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_agrees_with_arviz_also_on_ties(seed):
+    x = np.random.default_rng(seed).standard_t(3, size=(4, 200)).cumsum(1).round()
+    verdict = judge(x[..., None])
+    tail = array_stats.ess(x, method="tail", prob=(0.05, 0.95))
+    assert verdict.ess == pytest.approx(min(array_stats.ess(x), tail))
+    assert verdict.r_hat == pytest.approx(array_stats.rhat(x))
+
+
+@pytest.mark.parametrize("chains", [1, 4, 200])
+def test_independent_draws_pass(chains):
+    assert judge(noise(chains, 3000, 6)).converged
+
+
+@pytest.mark.parametrize("stuck", [0, slice(None)], ids=["one chain", "all draws"])
+def test_stuck_chains_have_no_ess(stuck):
+    x = noise(4, 2000, 9)
+    x[stuck, :, 7] = 0.0
+    verdict = judge(x)
+    assert not verdict.converged
+    assert (verdict.ess, verdict.coordinate) == (0, 7)
+
+
+def test_a_chain_with_the_wrong_spread_fails():
+    x = noise(4, 2000, 9)
+    x[2, :, 5] *= 0.3
+    assert not judge(x).converged
+
+
+def test_a_short_wild_start_fails():
+    x = noise(4, 2000, 1)
+    x[:, :2] += 1e4
+    assert judge(x).settling
+    assert not judge(x).converged

@@ -1,0 +1,38 @@
+"""The examples, and every Python block of the manual, run as written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
+PAGES = [
+    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(p.read_text())
+]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(path), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "mean" in output
+    for name in re.findall(r"Saved (\S+)", output):
+        assert (tmp_path / name).stat().st_size > 1000
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(BLOCK.findall(page.read_text())), {})
+
+
+def test_ci_runs_the_readmes_test_command():
+    command = next(
+        line for line in (ROOT / "README.md").read_text().split("\n") if "pytest" in line
+    )
+    assert command in (ROOT / ".ci/run").read_text()

@@ -1,0 +1,87 @@
+"""Targets on which warm-up is apt to fail, all with default settings."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import sparse
+from support import assert_moments, draws_of
+
+import cusps
+from cusps import LogDensity, Potential, terms
+from cusps.tuning.gaussian_fit import fit_gaussian
+
+
+@pytest.mark.parametrize("target", [terms.L1(offset=1000), Potential(lambda x: jnp.abs(x - 1000))])
+def test_a_far_kink_with_a_constant_gradient(target):
+    assert_moments(draws_of(cusps.sample(target, init=0.0, seed=0)), 1000.0, 2.0)
+
+
+@pytest.mark.parametrize("sd", [1e-6, 1.0, 1e6, np.array([1e-6, 1.0, 1e6])], ids=str)
+def test_any_scale(sd):
+    for target, variance in [
+        (terms.Quadratic(weight=sd**-2), sd**2),
+        (Potential(lambda x: jnp.sum((x / sd) ** 2) / 2), sd**2),
+        (Potential(lambda x: jnp.sum(jnp.abs(x / sd))), 2 * sd**2),
+    ]:
+        assert_moments(draws_of(cusps.sample(target, init=0 * sd, seed=0)), 0.0, variance)
+
+
+def test_a_median_near_1e8_leaves_single_precision_alone():
+    y = 1e8 + np.random.default_rng(0).normal(size=1000)
+    for target in terms.L1(np.ones((1000, 1)), offset=y), Potential(lambda x: jnp.abs(x - y).sum()):
+        x = draws_of(cusps.sample(target, init=np.zeros(1), seed=0))
+        assert abs(x.mean() - 1e8) < 0.2
+        assert 0.02 < x.std() < 0.06
+    assert not jax.config.jax_enable_x64
+    assert jnp.ones(1).dtype == np.float32
+
+
+def test_nan_outside_the_support():
+    x = draws_of(cusps.sample(Potential(lambda x: x - jnp.log(x)), init=1.0, seed=0))
+    assert x.min() > 0
+    assert_moments(x, 2.0, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("target", "init"),
+    [
+        (Potential(lambda x: jnp.maximum(0, x)), 0.0),
+        (terms.Hinge(), 0.0),
+        (terms.Quadratic(np.ones((1, 2))), None),
+    ],
+)
+def test_an_improper_target_is_called_so(target, init):
+    with pytest.warns(cusps.ConvergenceWarning, match="improper"):
+        trace = cusps.sample(target, init=init, seed=0)
+    assert trace.attrs["converged"] == 0
+    assert np.isfinite(draws_of(trace)).all()
+
+
+def test_spread_starts_expose_two_modes():
+    target = LogDensity(lambda x: jnp.logaddexp(-jnp.sum((x - 9) ** 2), -jnp.sum((x + 9) ** 2)))
+    with pytest.warns(cusps.ConvergenceWarning, match="several modes"):
+        trace = cusps.sample(target, init=np.zeros(4), seed=0, draws=2000)
+    assert trace.attrs["converged"] == 0
+
+
+def test_strong_correlation_in_a_function():
+    random = np.random.default_rng(0)
+    root = np.linalg.qr(random.normal(size=(12, 12)))[0] * np.logspace(-2, 2, 12)
+    trace = cusps.sample(
+        Potential(lambda x: jnp.abs(x @ root - 5).sum()), init=np.zeros(12), seed=0
+    )
+    assert_moments(draws_of(trace) @ root, 5.0, 2.0)
+
+
+def test_past_the_dense_limit_with_a_sparse_operator():
+    scales = np.geomspace(0.01, 100, 1100)
+    target = terms.Quadratic(sparse.diags_array(1 / scales), offset=3.0)
+    z = draws_of(cusps.sample(target, seed=0)) / scales - 3
+    assert_moments(z[..., ::100], 0.0, 1.0)
+
+
+def test_the_gaussian_fit_solves_its_equations():
+    # For U = |x|, E U'' = 2 pdf(0) / sd = 1 / sd^2.
+    fit = fit_gaussian([terms.L1(offset=7.0).bind((1,))], 1)
+    assert (fit.centre[0], fit.sd[0]) == pytest.approx((7, np.sqrt(np.pi / 2)), rel=0.02)

@@ -12,18 +12,9 @@ import numpy as np
 from contestants import PEERS
 from measure import measure
 from problems import PROBLEMS, location
+from tables import header, row
 
 FAILED_PEER_RATIO = 100
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def note(text):

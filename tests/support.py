@@ -47,9 +47,13 @@ def ula_law(gradient, step_size, grid, inverse_temperature=1.0):
     """ULA's stationary probabilities on a grid, as the fixed point of its transition matrix."""
     centres = grid - step_size * gradient(grid)
     moves = np.exp(-((grid[:, None] - centres) ** 2) * inverse_temperature / (4 * step_size))
-    system = moves / moves.sum(0) - np.eye(grid.size)
+    return stationary(moves / moves.sum(0))
+
+
+def stationary(transition):
+    system = transition - np.eye(len(transition))
     system[-1] = 1
-    return np.linalg.solve(system, np.eye(grid.size)[-1])
+    return np.linalg.solve(system, np.eye(len(transition))[-1])
 
 
 def example_5_1():

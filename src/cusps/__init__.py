@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cusps import operators, terms
-    from cusps.errors import ConvergenceWarning, CuspsWarning, DivergenceError
+    from cusps.errors import BiasWarning, ConvergenceWarning, CuspsWarning, DivergenceError
+    from cusps.run.restricted import restricted_gaussian
     from cusps.run.sample import sample
     from cusps.samplers.hmc import HMC, MALA
+    from cusps.samplers.proximal import Proximal
     from cusps.samplers.ula import ULA
     from cusps.targets.function import LogDensity, Potential
 
@@ -15,19 +17,24 @@ __all__ = [
     "HMC",
     "MALA",
     "ULA",
+    "BiasWarning",
     "ConvergenceWarning",
     "CuspsWarning",
     "DivergenceError",
     "LogDensity",
     "Potential",
+    "Proximal",
     "operators",
+    "restricted_gaussian",
     "sample",
     "terms",
 ]
 
 # Names load on first use, because importing JAX takes about a second.
 _HOMES = {
-    "errors": ("ConvergenceWarning", "CuspsWarning", "DivergenceError"),
+    "run.restricted": ("restricted_gaussian",),
+    "samplers.proximal": ("Proximal",),
+    "errors": ("BiasWarning", "ConvergenceWarning", "CuspsWarning", "DivergenceError"),
     "run.sample": ("sample",),
     "samplers.hmc": ("HMC", "MALA"),
     "samplers.ula": ("ULA",),

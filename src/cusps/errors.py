@@ -9,5 +9,9 @@ class ConvergenceWarning(CuspsWarning):
     """The draws should not be trusted yet."""
 
 
+class BiasWarning(CuspsWarning):
+    """An approximate sampler's own error is large, however long it runs."""
+
+
 class DivergenceError(ArithmeticError):
     """A chain blew up or left the region where the potential is finite."""

@@ -14,6 +14,7 @@ from cusps.tuning.choice import TUNERS
 SAMPLERS = {
     "HMC": (cusps.HMC(), 0.0),
     "MALA": (cusps.MALA(), 0.0),
+    "Proximal": (cusps.Proximal(), 0.01),
     "ULA": (cusps.ULA(step_size=0.01), 0.01),
 }
 

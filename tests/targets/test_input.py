@@ -33,7 +33,17 @@ BAD = {
     "needs a function": Potential,
     "one number": lambda: cusps.sample(Potential(jnp.abs), init=np.ones(2)),
     r"grad returned shape \(\)": lambda: Potential(grad=jnp.sum).subgradient(np.ones(2)),
-    "cannot trace": lambda: Potential(lambda x: np.abs(x).sum()).value(np.ones(2)),
+    "cannot trace.*numpy=True": lambda: Potential(lambda x: np.abs(x).sum()).value(np.ones(2)),
+    "cannot be differentiated": lambda: Potential(np.sum, numpy=True),
+    r"grad returned shape \(1,\)": lambda: cusps.sample(
+        Potential(grad=lambda x: x[:1], numpy=True), init=np.ones(2)
+    ),
+    "eta must be positive": lambda: cusps.Proximal(eta=0),
+    "bound=50 would never finish": lambda: cusps.restricted_gaussian(jnp.sign, 0, eta=1, bound=50),
+    "draws at bound=13 would never finish": lambda: cusps.restricted_gaussian(
+        jnp.sign, 0, eta=1, bound=13, size=10**6
+    ),
+    "x_plus has shape": lambda: cusps.restricted_gaussian(jnp.sign, 0, eta=1, x_plus=[0, 0]),
     "has no value": lambda: Potential(grad=jnp.sign).value(1.0),
     "HMC needs the potential's value": lambda: cusps.sample(Potential(grad=jnp.sign), cusps.HMC()),
     "what shape x has": lambda: cusps.sample(Potential(jnp.sum)),

@@ -9,7 +9,9 @@ import numpy as np
 
 from cusps.chains.compiler import to_device
 from cusps.chains.group import Draws, Group, Program, Setting
+from cusps.chains.ragged import RaggedGroup
 from cusps.chains.workers import Workers
+from cusps.errors import DivergenceError
 from cusps.samplers.base import Kernel
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
@@ -34,6 +36,7 @@ class Chains:
     def __init__(self, workers: Workers, kernel: Kernel, energy: Energy, count: int) -> None:
         self.workers, self.count, self.iterations = workers, count, 0
         self.frame: Frame = energy.frame
+        self.limit = math.inf  # A chain this far out has diverged.
         self._kernel = kernel
         self.setting = Setting(to_device(kernel), to_device(energy))
         # Eight lanes make good matrix products; more groups than sixteen only add overhead.
@@ -41,7 +44,8 @@ class Chains:
         size = self.frame.centre.size
         self._program = Program(self.setting.kernel, self.setting.energy, size, self._lanes)
         keys = workers.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
-        self._groups = [Group(self._program, key, self.setting) for key in keys]
+        kind = RaggedGroup if kernel.ragged else Group
+        self._groups = [kind(self._program, key, self.setting) for key in keys]
         self._chunk = 4
         workers.while_compiling()
 
@@ -56,6 +60,11 @@ class Chains:
     @property
     def position(self) -> np.ndarray:
         return np.concatenate([group.position for group in self._groups])[: self.count]
+
+    @property
+    def steps(self) -> int:
+        """Steps of the kernel, added up over all lanes, since a ragged kernel was last started."""
+        return self._lanes * sum(group.steps for group in self._groups)
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The energy and its subgradient at one point a chain."""
@@ -83,6 +92,7 @@ class Chains:
         def fill(done: int, chunk: int, index: int) -> None:
             lanes = slice(index * self._lanes, (index + 1) * self._lanes)
             for piece in self._groups[index].draws(chunk):
+                self._check(piece["position"], first + done)
                 end = done + piece["position"].shape[1]
                 for name, rows in piece.items():
                     if name not in store:
@@ -94,7 +104,7 @@ class Chains:
         def so_far() -> Draws:
             return {name: rows[: self.count, : done // thin] for name, rows in store.items()}
 
-        done = 0
+        first, done = self.iterations, 0
         try:
             while done < iterations and (not done or time.monotonic() < deadline):
                 chunk, began = min(self._chunk, iterations - done), time.monotonic()
@@ -111,6 +121,14 @@ class Chains:
     def skip(self, iterations: int) -> None:
         """Run without keeping the draws."""
         self.advance(iterations, thin=iterations + 1)
+
+    def _check(self, z: np.ndarray, before: int) -> None:
+        if not np.abs(z[:, -1]).max() < self.limit:
+            inside = (np.abs(z) < self.limit).all(axis=(0, 2))
+            raise DivergenceError(
+                f"a chain diverged at iteration {before + inside.argmin() + 1}, counting warm-up. "
+                + self.kernel.explain_divergence()
+            )
 
     def _evaluate(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, gradient = self._program.evaluate(self.setting.energy, columns)

@@ -5,6 +5,7 @@ Noise comes in blocks keyed by their number, so the draws do not depend on how a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps.chains.compiler import compiled
-from cusps.errors import DivergenceError
 from cusps.samplers.base import Kernel
 from cusps.targets.energy import Energy
 
@@ -22,9 +22,16 @@ Draws = dict[str, np.ndarray]
 _BLOCK_NUMBERS = 2**17  # Enough to hide the cost of a call; few enough to stay in cache.
 
 
-def _noise(kind: type[Kernel], shape: tuple[int, int, int], key: jax.Array, block: Any) -> Any:
+def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: Any) -> Any:
     key = jax.random.wrap_key_data(key, impl="philox4x32")
-    return kind.noise(jax.random.fold_in(key, block), *shape)
+    return kernel.noise(jax.random.fold_in(key, block), *shape)
+
+
+@lru_cache(maxsize=96)
+def _noise_layout(kernel_layout: Any, shape: tuple[int, int, int]) -> Any:
+    kernel = jax.tree.unflatten(kernel_layout, [None] * kernel_layout.num_leaves)
+    with jax.enable_x64():
+        return jax.eval_shape(lambda: kernel.noise(jax.random.key(0), *shape))
 
 
 def _run(kernel: Kernel, energy: Energy, state: Any, noise: Any, span: jax.Array) -> Any:
@@ -51,12 +58,14 @@ class Program:
     """The compiled code that all groups of a run share."""
 
     def __init__(self, kernel: Kernel, energy: Energy, size: int, lanes: int) -> None:
-        self.length = min(max(_BLOCK_NUMBERS // (size * lanes), 1), 2**14)
-        shape = (self.length, size, lanes)
+        one_step = _noise_layout(jax.tree.structure(kernel), (1, size, lanes))
+        numbers = sum(leaf.size for leaf in jax.tree.leaves(one_step))
+        self.length = min(max(_BLOCK_NUMBERS // numbers, 1), 2**14)
+        noise = jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct((self.length, *a.shape[1:]), a.dtype), one_step
+        )
         z, key = np.zeros((size, lanes)), np.zeros(2, np.uint32)
-        self.noise = compiled(_noise, (type(kernel), shape), key, np.uint32(0))
-        with jax.enable_x64():
-            noise = jax.eval_shape(lambda: kernel.noise(jax.random.key(0), *shape))
+        self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, key, np.uint32(0))
         state = kernel.start(z, np.zeros(lanes), z)
         self.run = compiled(_run, (), kernel, energy, state, noise, np.zeros(2, np.uint32))
         self.evaluate = compiled(Energy.__call__, (), energy, z)
@@ -68,7 +77,6 @@ class Setting:
 
     kernel: Any
     energy: Any
-    limit: float = np.inf  # a chain this far out has diverged
 
 
 class Group:
@@ -98,17 +106,10 @@ class Group:
         block, start = divmod(self.steps, self.program.length)
         stop = min(start + most, self.program.length)
         if start == 0:
-            self._noise = self.program.noise(self.key, np.uint32(block))
+            self._noise = self.program.noise(setting.kernel, self.key, np.uint32(block))
         span = np.array([start, stop], np.uint32)
         self.state, rows = self.program.run(
             setting.kernel, setting.energy, self.state, self._noise, span
         )
-        piece = {name: np.moveaxis(np.asarray(a)[start:stop], -1, 0) for name, a in rows.items()}
-        if not np.abs(piece["position"][:, -1]).max() < setting.limit:
-            inside = (np.abs(piece["position"]) < setting.limit).all(axis=(0, 2))
-            raise DivergenceError(
-                f"a chain diverged at iteration {self.steps + inside.argmin() + 1}, counting "
-                f"warm-up. {setting.kernel.explain_divergence()}"
-            )
         self.steps += stop - start
-        return piece
+        return {name: np.moveaxis(np.asarray(a)[start:stop], -1, 0) for name, a in rows.items()}

@@ -11,6 +11,7 @@ from cusps.chains.chains import Chains, Interrupted
 from cusps.chains.group import Draws
 from cusps.run.diagnostics import Verdict, diagnose
 
+INTERRUPTED = "it was interrupted"
 _FIRST_LOOK = 256  # draws a chain
 
 
@@ -56,7 +57,7 @@ class Collection:
         try:
             new = self.chains.advance(more * self.thin, thin=self.thin, deadline=deadline)
         except Interrupted as interrupt:
-            new, self.stopped_by = interrupt.draws, "it was interrupted"
+            new, self.stopped_by = interrupt.draws, INTERRUPTED
         if not new:
             return
 

@@ -14,25 +14,14 @@ if TYPE_CHECKING:
     import xarray
 
 
-def complaint(
-    collection: Collection, verdict: Verdict, shape: Shape, tolerated_divergences: float
-) -> str | None:
+def complaint(collection: Collection, verdict: Verdict, shape: Shape) -> str | None:
     """Why the draws should not be trusted and what to do, or None if they can be."""
-    diverging = collection.draws.get("diverging", np.zeros(1))
-    tolerated = tolerated_divergences * diverging.size
-    diverged = diverging.sum() > tolerated + 3 * math.sqrt(tolerated) + 1  # beyond mere chance
-    if verdict.converged and not diverged:
+    if verdict.converged:
         return None
     index = ", ".join(map(str, np.unravel_index(verdict.coordinate, shape)))
     name = f"x[{index}]" if shape else "x"
     if len(collection) < 8:
         found, advice = "there are too few draws to judge", "Run for longer"
-    elif diverged:
-        found = f"{diverging.sum():,} of {diverging.size:,} trajectories diverged"
-        advice = (
-            "The target has a region too narrow for the step size, which the draws may miss. "
-            "Reparametrise it, for instance to a non-centred form"
-        )
     elif verdict.settling:
         found, advice = "the first draws lie far outside the later ones", "Raise `warmup`"
     elif math.isinf(verdict.r_hat):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from cusps import checks
 from cusps.chains.workers import open_workers
-from cusps.errors import ConvergenceWarning
-from cusps.run.collect import Collection, room_for_draws
+from cusps.errors import BiasWarning, ConvergenceWarning
+from cusps.run.collect import INTERRUPTED, Collection, room_for_draws
 from cusps.run.progress import Progress
 from cusps.run.result import complaint, to_datatree
 from cusps.samplers.base import Sampler
@@ -69,6 +69,9 @@ def sample(
     seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, least=0)
     shape, starts, chains = shape_and_starts(target, init, chains)
     room = room_for_draws(chains, math.prod(shape), draws)
+    if starts is not None:
+        for part in target.parts:
+            part.try_at(starts[0].reshape(shape))
     parts = [part.bind(shape) for part in target.parts]
 
     with open_workers(seed) as workers, closing(Progress(progress)) as bar:
@@ -86,14 +89,17 @@ def sample(
                 patience = math.ceil(sampler.patience * max(ess, 1000))
                 verdict = collection.until_converged(ess, patience, max_seconds, room)
         except KeyboardInterrupt:
-            collection.stopped_by = "it was interrupted"
+            collection.stopped_by = INTERRUPTED
         if not len(collection):
             raise KeyboardInterrupt
         verdict = verdict or collection.judge(ess)
+        review = tuned.review(collection.draws, collection.stopped_by == INTERRUPTED)
 
-    trouble = tuned.fault or complaint(collection, verdict, shape, tuned.tolerated_divergences)
+    trouble = tuned.fault or review.fault or complaint(collection, verdict, shape)
     if trouble:
         warnings.warn(f"Not converged: {trouble}.", ConvergenceWarning, stacklevel=2)
+    if review.bias:
+        warnings.warn(f"Biased: {review.bias}.", BiasWarning, stacklevel=2)
     attrs = {
         "sampler": type(sampler).__name__,
         "accuracy": sampler.accuracy,
@@ -105,4 +111,4 @@ def sample(
         "inverse_temperature": beta,
         "seed": seed,
     }
-    return to_datatree(collection, shape, attrs | tuned.attrs)
+    return to_datatree(collection, shape, attrs | tuned.attrs | review.attrs)

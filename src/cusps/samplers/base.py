@@ -25,15 +25,18 @@ class Kernel(Node, ABC):
 
     A state is a named tuple with a field `position`. Random numbers come apart from the transition
     because drawing them for many steps at once is several times faster.
+
+    In a `ragged` kernel only the steps whose statistic "fresh" is true give a draw.
     """
+
+    ragged: ClassVar[bool] = False
 
     @abstractmethod
     def start(self, position: Any, value: Any, gradient: Any) -> Any:
         """The state at `position`, where the energy has this value and subgradient."""
 
-    @staticmethod
     @abstractmethod
-    def noise(key: jax.Array, steps: int, size: int, chains: int) -> Any:
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Any:
         """The random input of `steps` transitions, stacked along the first axis."""
 
     @abstractmethod

@@ -54,13 +54,15 @@ class Hamiltonian(Kernel):
     def start(self, position: Any, value: Any, gradient: Any) -> State:
         return State(position, value, gradient)
 
-    @staticmethod
-    def noise(key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
         normal = jax.random.normal(key, (steps, size + 3, chains))
         uniform = (1 + jax.lax.erf(normal[:, size:] / jnp.sqrt(2.0))) / 2
         jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
         return normal[:, :size], jitter, level, uniform[:, 2]
+
+    def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
+        return State(z, *energy(z))
 
     def trajectory(
         self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Any
@@ -74,7 +76,7 @@ class Hamiltonian(Kernel):
         def leap(_: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
             z, p = carry[0].position, half_kick(*carry)
             z, p = cos * z + reach * p, cos * p - stiffness * reach * z
-            moved = State(z, *energy(z))
+            moved = self.arrive(energy, carry[0], z)
             return moved, half_kick(moved, p)
 
         return jax.lax.fori_loop(0, steps, leap, (state, momentum))
@@ -91,3 +93,18 @@ class Hamiltonian(Kernel):
         state = jax.tree.map(lambda a, b: jnp.where(uniform < chance, a, b), proposal, state)
         diverging = finite & (error > _DIVERGENT_ERROR) & (level >= self.halvings)
         return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}
+
+
+class GradientOnly(Hamiltonian):
+    """HMC with the value replaced by the trapezoid rule along the path. It is for warm-up only.
+
+    The test then refuses unstable steps, but the chain is not exact.
+    """
+
+    def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
+        gradient = energy(z)[1]
+        work = ((origin.gradient + gradient) * (z - origin.position)).sum(0) / 2
+        return State(z, origin.value + work, gradient)
+
+    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+        return super().step(energy, state._replace(value=jnp.zeros_like(state.value)), noise)

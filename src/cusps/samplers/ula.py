@@ -38,8 +38,7 @@ class Langevin(Kernel):
     def start(self, position: Any, value: Any, gradient: Any) -> State:
         return State(position)
 
-    @staticmethod
-    def noise(key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
         return jax.random.normal(key, (steps, size, chains))
 
     def step(self, energy: Energy, state: State, noise: jax.Array) -> tuple[State, Stats]:

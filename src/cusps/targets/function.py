@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cusps.targets.callback import call_back
 from cusps.targets.operators import Shape
 from cusps.targets.target import Part
 
@@ -23,22 +25,34 @@ class Program:
     run: Callable[..., Any] = field(compare=False)
 
 
+def _is_about_tracing(error: Exception) -> bool:
+    own = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+    return own or "JAX arrays are immutable" in str(error)
+
+
 class Potential(Part):
     """The potential U of a density exp(-U), as a JAX function of x.
 
     `fn` gives U(x), a scalar, and is differentiated automatically. NaN or infinity marks a point
     outside the support. `grad` gives the gradient; passed alone, it is all that is ever asked for.
+
+    `numpy=True` is for functions that JAX cannot trace. They are called with a NumPy array, one
+    point and one thread at a time, and `grad` must be given.
     """
 
-    static = ("fn", "grad", "program")
+    static = ("fn", "grad", "numpy", "program")
 
-    def __init__(self, fn: Function | None = None, *, grad: Function | None = None) -> None:
+    def __init__(
+        self, fn: Function | None = None, *, grad: Function | None = None, numpy: bool = False
+    ) -> None:
+        if numpy and grad is None:
+            raise TypeError("a NumPy function cannot be differentiated; pass its gradient as grad=")
         if fn is None and grad is None:
             raise TypeError(f"{self.name} needs a function, or its gradient as grad=")
         for given in fn, grad:
             if given is not None and not callable(given):
                 raise TypeError(f"{self.name} takes a function of x, not {given!r:.60}")
-        self.fn, self.grad = fn, grad
+        self.fn, self.grad, self.numpy = fn, grad, numpy
         self.weight = 1.0
         self.program: Any = None
         self.data: list[Any] = []
@@ -46,6 +60,10 @@ class Potential(Part):
     @property
     def gradient_only(self) -> bool:
         return self.fn is None
+
+    def try_at(self, x: np.ndarray) -> None:
+        if self.numpy:
+            self._given(x.copy(), np)
 
     def bind(self, shape: Shape) -> Self:
         """Trace the function afresh, and take out the arrays that it closes over.
@@ -56,10 +74,12 @@ class Potential(Part):
         with jax.enable_x64():
             try:
                 traced = jax.make_jaxpr(self._value_and_gradient)(x)
-            except jax.errors.JAXTypeError as error:
+            except (TypeError, jax.errors.JAXIndexError) as error:
+                if not _is_about_tracing(error):
+                    raise
                 raise TypeError(
                     f"JAX cannot trace the function in {self.name}. Write it with jax.numpy, "
-                    "using jnp.where in place of `if`"
+                    "using jnp.where in place of `if`; or pass numpy=True and grad="
                 ) from error
             jaxpr, data = traced.jaxpr, [jnp.asarray(array) for array in traced.consts]
 
@@ -80,15 +100,22 @@ class Potential(Part):
         return self.weight * value, self.weight * gradient
 
     def _value_and_gradient(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.numpy:
+            return call_back(partial(self._given, xp=np), x)
         if self.grad is None:
-            return jax.value_and_grad(self._value)(x)
-        gradient = jnp.asarray(self.grad(x), float)
+            return jax.value_and_grad(self._value)(x, jnp)
+        return self._given(x, jnp)
+
+    def _given(self, x: Any, xp: Any) -> tuple[Any, Any]:
+        assert self.grad is not None
+        value = self._value(x.copy(), xp)  # A NumPy function may write into its argument.
+        gradient = xp.asarray(self.grad(x), float)
         if gradient.shape != x.shape:
             raise ValueError(f"grad returned shape {gradient.shape}, but x has shape {x.shape}")
-        return self._value(x), gradient
+        return value, gradient
 
-    def _value(self, x: jax.Array) -> jax.Array:
-        value = jnp.asarray(0.0 if self.fn is None else self.fn(x), float)
+    def _value(self, x: Any, xp: Any) -> Any:
+        value = xp.asarray(0.0 if self.fn is None else self.fn(x), float)
         if value.size != 1:
             raise ValueError(
                 f"the function in {self.name} must return one number, but returned shape "

@@ -92,6 +92,8 @@ class Target:
         point = checks.finite_array("x", x)
         if self.shape not in (None, point.shape):
             raise ValueError(f"x has shape {point.shape}, but the terms need {self.shape}")
+        for part in self.parts:
+            part.try_at(point)
         return point, [part.bind(point.shape) for part in self.parts]
 
 
@@ -128,6 +130,9 @@ class Part(Target, Node, ABC):
     @property
     def gradient_only(self) -> bool:
         return False
+
+    def try_at(self, x: np.ndarray) -> None:
+        """Run now whatever compiled code would call back, so that its errors come out plainly."""
 
     @abstractmethod
     def bind(self, shape: Shape) -> Self:

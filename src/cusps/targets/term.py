@@ -70,6 +70,13 @@ class Term(Part):
         return residual, losses
 
 
+def normal_matrix(term: Term, weights: np.ndarray, size: int) -> np.ndarray:
+    """A' diag(weights) A, dense, for a bound term's operator A and one weight a loss."""
+    matrix = term.operator.matrix(size)
+    weighted = matrix.T * np.repeat(weights, term.offset.size // weights.size)
+    return np.zeros((size, size)) + weighted @ matrix
+
+
 class Elementwise(Term):
     """A term whose loss takes each entry of r by itself."""
 

@@ -12,7 +12,7 @@ import numpy as np
 from cusps.targets.frame import DENSE_LIMIT, Frame
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.target import Part
-from cusps.targets.term import Elementwise, Term
+from cusps.targets.term import Elementwise, Term, normal_matrix
 
 _MOST_ENTRIES = 10**8  # of the operators once they are dense
 _ITERATIONS = 80
@@ -23,11 +23,10 @@ def least_squares(terms: Sequence[Term], size: int) -> Frame:
     """The Gaussian in which each loss is a parabola of about its own width."""
     precision, linear = np.zeros((size, size)), np.zeros(size)
     for term in terms:
-        matrix = term.operator.matrix(size)
         curvature = term.weight if isinstance(term, Quadratic) else term.weight**2
-        weighted = matrix.T * np.repeat(curvature, term.offset.size // curvature.size)
-        precision += weighted @ matrix
-        linear += weighted @ term.offset
+        precision += normal_matrix(term, curvature, size)
+        per_row = np.repeat(curvature, term.offset.size // curvature.size)
+        linear += (per_row * term.offset) @ term.operator.matrix(size)
     scale = np.sqrt(np.where(np.diag(precision) > 0, np.diag(precision), 1))
     correlation = precision / np.outer(scale, scale) + 1e-13 * size * np.eye(size)
     factor = _inverse_root(correlation) / scale[:, None]

@@ -1,7 +1,8 @@
 """What a tuner is given, and what it hands to the driver."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cusps import checks
 from cusps.chains.chains import Chains
+from cusps.chains.group import Draws
 from cusps.chains.workers import Workers
 from cusps.targets.operators import Shape
 from cusps.targets.target import Part, Target
@@ -41,16 +43,26 @@ class Problem:
 
 
 @dataclass
+class Review:
+    """What a sampler has to say of its finished run, besides ESS and R-hat."""
+
+    attrs: dict[str, Any]
+    fault: str | None = None  # why the run has not converged
+    bias: str | None = None  # why its limit is too far from the target
+
+
+@dataclass
 class Tuned:
     """Chains after warm-up, with what the result should record.
 
-    `fault` says why no run of these chains can be trusted, if warm-up found a reason.
+    `fault` says why no run of these chains can be trusted, if warm-up found a reason. `review`
+    takes the draws and whether the user interrupted them.
     """
 
     chains: Chains
-    attrs: dict[str, Any] = field(default_factory=dict)
-    fault: str | None = None
-    tolerated_divergences: float = 0.0  # as a share of the draws
+    attrs: dict[str, Any]
+    fault: str | None
+    review: Callable[[Draws, bool], Review]
     ess_margin: float = 1.0  # for targets on which the ESS of a short run is apt to flatter
 
 

@@ -1,12 +1,14 @@
 """Where chains start."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cusps.chains.chains import Chains
 from cusps.targets.frame import DENSE_LIMIT, Frame
 from cusps.targets.target import off_kinks
 from cusps.targets.term import Term
-from cusps.tuning.gaussian_fit import least_squares
+from cusps.tuning.gaussian_fit import fit_gaussian, least_squares
 from cusps.tuning.problem import Problem
 
 
@@ -53,6 +55,29 @@ def start_at(chains: Chains, x: np.ndarray) -> None:
             "Look for NaN in the data, or pass an init inside the support"
         )
     chains.restart(z)
+
+
+def start_as_asked(problem: Problem, build: Callable[[np.ndarray], Chains]) -> Chains:
+    """For a sampler that the user has tuned: start exactly at `init`, or else spread out.
+
+    `build` makes the chains in a frame with the centre that it is given.
+    """
+    fit = fit_gaussian(problem.tempered, problem.size) if problem.init is None else None
+    chains = build(fit.centre if fit else rough_centre(problem))
+    if problem.init is None:
+        start_spread(chains, problem, fit)
+    else:
+        start_at(chains, problem.init)
+    return chains
+
+
+def limit_flight(chains: Chains, drift: float, variance: float) -> None:
+    """Catch an unstable chain long before it overflows, given the two factors of its step.
+
+    A stable chain moves about as far in any step as in its first, an unstable one ever further.
+    """
+    first_step = drift * np.abs(chains.evaluate(chains.position)[1]).max() + np.sqrt(variance)
+    chains.limit = 1e9 * (np.abs(chains.position).max() + first_step)
 
 
 def _finite(chains: Chains, z: np.ndarray) -> np.ndarray:

@@ -1,0 +1,53 @@
+"""Groups whose chains need different numbers of steps for a draw."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cusps.chains.group import Draws, Group
+
+
+class RaggedGroup(Group):
+    """No chain waits for another: early draws queue up in a ring until they are asked for."""
+
+    @property
+    def position(self) -> np.ndarray:
+        return self._position
+
+    def restart(self, state: Any) -> None:
+        # How far the chains ran ahead depends on timing, so the old stream of noise is left behind.
+        self.key = np.random.SeedSequence(self.key).generate_state(2)
+        self.state, self.steps, self._position = state, 0, state.position.T
+        self._ring: Draws = {}
+        self._made, self._taken = np.zeros(len(self._position), int), 0
+
+    def draws(self, iterations: int) -> Iterator[Draws]:
+        goal = self._taken + iterations
+        while self._taken < goal:
+            ready = min(self._made.min(), goal)
+            if ready == self._taken:
+                # Few enough steps that the last chain to finish seldom leaves any unused.
+                steps = max(2, self.steps // max(self._made.min(), 1) // 2) * (goal - ready)
+                self._queue(self._step(steps))
+                continue
+            slots = np.arange(self._taken, ready)
+            piece = {name: ring.take(slots, 1, mode="wrap") for name, ring in self._ring.items()}
+            self._taken, self._position = ready, piece["position"][:, -1]
+            yield piece
+
+    def _queue(self, piece: Draws) -> None:
+        lanes, steps = np.nonzero(piece.pop("fresh"))
+        counts = np.bincount(lanes, minlength=len(self._made))
+        numbers = np.arange(lanes.size) + (self._made - (counts.cumsum() - counts))[lanes]
+        self._made += counts
+        if not self._ring:
+            self._ring = {
+                name: np.empty_like(rows[:, :1], order="C") for name, rows in piece.items()
+            }
+        while (length := self._ring["position"].shape[1]) < self._made.max() - self._taken:
+            # In a ring repeated twice every draw is still at its number modulo the length.
+            self._ring = {name: np.hstack([ring, ring]) for name, ring in self._ring.items()}
+        slots = lanes * length + numbers % length
+        for name, rows in piece.items():
+            self._ring[name].reshape(-1, *rows.shape[2:])[slots] = rows[lanes, steps]

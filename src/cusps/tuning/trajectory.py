@@ -1,0 +1,87 @@
+"""The step size of HMC and the length of its trajectories."""
+
+import math
+
+import numpy as np
+
+from cusps.chains.chains import Chains
+from cusps.samplers.hmc import Hamiltonian
+
+QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
+_MOST_STEPS = 512
+_HALVINGS = 6
+
+
+class TrajectoryTuner:
+    """All chains share one step size, so a few iterations measure its acceptance rate well."""
+
+    def __init__(self, chains: Chains, budget: int, longest_step: float = 1.0) -> None:
+        self.chains, self.budget, self.longest_step = chains, budget, longest_step
+        self.step_size = chains.frame.centre.size**-0.25
+        self.batch = math.ceil(16 / chains.count)
+
+    def explore(self, near: bool) -> None:
+        """One iteration while the frame is being learned.
+
+        Far out, rotating about the frame's centre does harm, and any step across a kink is accepted
+        about half the time, so asking for more would shrink the step to nothing.
+        """
+        steps = min(math.ceil(QUARTER_TURN / self.step_size), 32)
+        kernel = type(self.chains.kernel)(self.step_size, steps, float(near), halvings=3)
+        self._adapt(kernel, 1, goal=0.75 if near else 0.4, gain=1.2 / self.batch**0.5)
+        self.step_size = min(self.step_size, self.longest_step)
+
+    def settle_one_step(self) -> None:
+        for round_ in range(20):
+            kernel = Hamiltonian(self.step_size, 1, 0.0)
+            self._adapt(kernel, 8 * self.batch, goal=0.6, gain=2 / (1 + round_ / 4))
+        self.chains.kernel = Hamiltonian(self.step_size, 1, 0.0)
+        self._guard(64 * self.batch)
+
+    def settle_step_size(self, goal: float, rounds: int) -> None:
+        settled = 0
+        for _ in range(5 * rounds):
+            steps = min(math.ceil(QUARTER_TURN / self.step_size), _MOST_STEPS)
+            kernel = Hamiltonian(self.step_size, steps, 1.0)
+            miss = self._adapt(kernel, 3 * self.batch, goal=goal, gain=3 / (1 + settled / 3))
+            self.step_size = min(self.step_size, QUARTER_TURN)
+            settled += abs(miss) < 0.15 or self.step_size == QUARTER_TURN
+            if settled == rounds:
+                break
+
+    def settle_length(self, least_steps: int) -> None:
+        """A quarter turn, or longer while that pays where the target is wider than its frame."""
+        steps = max(math.ceil(QUARTER_TURN / self.step_size - 0.2), least_steps)
+        self.chains.kernel = Hamiltonian(QUARTER_TURN / steps, min(steps, _MOST_STEPS), 1.0)
+        best_steps, best_rate = self.chains.kernel.steps, 0.0
+        while (z := self._guard(32 * self.batch)) is not None:
+            steps, x = self.chains.kernel.steps, self.chains.frame.stretch(z)
+            jumps = (np.diff(x, axis=1) ** 2).mean((0, 1))
+            correlation = 1 - (jumps / (2 * x.var((0, 1)) + 1e-300)).min()
+            rate = (1 - correlation) / (1 + correlation) / (steps + 1)
+            if rate < 0.9 * best_rate:
+                break
+            best_steps, best_rate = steps, max(rate, best_rate)
+            if correlation < 0.6 or steps == _MOST_STEPS:
+                break
+            longer = min(math.ceil(1.5 * steps), _MOST_STEPS)
+            self.chains.kernel = self.chains.kernel.replace(steps=longer)
+        self.chains.kernel = self.chains.kernel.replace(steps=best_steps)
+
+    def _guard(self, iterations: int) -> np.ndarray | None:
+        """Run and return the positions. If a step proves far too long, allow finer ones."""
+        if self.chains.iterations + iterations > self.budget:
+            return None
+        draws = self.chains.advance(iterations)
+        if draws["acceptance_rate"].min() < 1e-8:
+            self.chains.kernel = self.chains.kernel.replace(halvings=_HALVINGS)
+        return draws["position"]
+
+    def _adapt(self, kernel: Hamiltonian, iterations: int, *, goal: float, gain: float) -> float:
+        """Move the step size towards the acceptance rate `goal`; return by how much it missed."""
+        if self.chains.iterations + iterations > self.budget:
+            return 0.0
+        self.chains.kernel = kernel
+        miss = float(self.chains.advance(iterations)["acceptance_rate"].mean()) - goal
+        self.step_size = max(self.step_size * math.exp(gain * miss), 1e-12)
+        return miss

@@ -109,7 +109,7 @@ def cusps_langevin(problem, chains, keep):
     """Unless `keep`, only the last step's draws are stored and returned."""
     import cusps
 
-    target, sampler = problem.target(), cusps.ULA(STEP_SIZE)
+    target, sampler = problem.target(), cusps.ULA(STEP_SIZE, bias=False)
 
     def run(steps, seed):
         init, draws = starts(problem, chains, seed), steps if keep else 1

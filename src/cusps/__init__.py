@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cusps import operators, terms
+    from cusps.accuracy.guarantee import guarantee
     from cusps.errors import BiasWarning, ConvergenceWarning, CuspsWarning, DivergenceError
     from cusps.run.restricted import restricted_gaussian
     from cusps.run.sample import sample
+    from cusps.run.study import convergence_study
     from cusps.samplers.hmc import HMC, MALA
     from cusps.samplers.proximal import Proximal
     from cusps.samplers.ula import ULA
@@ -24,6 +26,8 @@ __all__ = [
     "LogDensity",
     "Potential",
     "Proximal",
+    "convergence_study",
+    "guarantee",
     "operators",
     "restricted_gaussian",
     "sample",
@@ -34,6 +38,8 @@ __all__ = [
 _HOMES = {
     "run.restricted": ("restricted_gaussian",),
     "samplers.proximal": ("Proximal",),
+    "accuracy.guarantee": ("guarantee",),
+    "run.study": ("convergence_study",),
     "errors": ("BiasWarning", "ConvergenceWarning", "CuspsWarning", "DivergenceError"),
     "run.sample": ("sample",),
     "samplers.hmc": ("HMC", "MALA"),

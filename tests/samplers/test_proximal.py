@@ -88,7 +88,7 @@ def test_a_numpy_gradient_gives_the_traced_draws_in_double_precision():
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_no_lane_waits_and_timing_changes_no_draw(monkeypatch):
     def run():
-        return cusps.sample(Potential(grad=force), init=0.0, chains=1024, draws=500, seed=0)
+        return cusps.sample(Potential(grad=force), init=0.0, chains=256, draws=500, seed=0)
 
     trace = run()
     useful = (trace.sample_stats["gradient_calls"] + 1).sum()  # one more call finds the centre

@@ -8,6 +8,8 @@ import cusps
 from cusps import ULA, Potential, terms
 from cusps.samplers.ula import Langevin, State
 
+pytestmark = pytest.mark.filterwarnings("ignore::cusps.BiasWarning")
+
 
 def test_one_step_is_equation_two():
     x, z = np.array([[0.5, -2.0]]), np.array([[1.0, -0.3]])
@@ -33,7 +35,8 @@ def test_stationary_law_on_a_grid(step_size, beta):
 
 
 def test_gaussian_variance_is_inflated_and_marked():
-    trace = cusps.sample(terms.Quadratic(), ULA(0.5), draws=10_000, seed=0)
+    with pytest.warns(cusps.BiasWarning, match="step_size=0.5"):
+        trace = cusps.sample(terms.Quadratic(), ULA(0.5), draws=10_000, seed=0)
     assert_moments(draws_of(trace), 0.0, 4 / 3)
     assert trace.attrs["accuracy"] == "approximate"
 

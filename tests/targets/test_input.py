@@ -44,6 +44,11 @@ BAD = {
         jnp.sign, 0, eta=1, bound=13, size=10**6
     ),
     "x_plus has shape": lambda: cusps.restricted_gaussian(jnp.sign, 0, eta=1, x_plus=[0, 0]),
+    "not both": lambda: cusps.ULA(0.1, tolerance=0.1),
+    "tolerance must be positive and less than 1": lambda: cusps.ULA(tolerance=2),
+    "p must be at least 1": lambda: cusps.convergence_study(terms.L1(), p=0.5),
+    "two different positive steps": lambda: cusps.convergence_study(terms.L1(), [0.1, 0.1]),
+    "over the limit": lambda: cusps.convergence_study(terms.L1(), [1e-9, 1e-8], time=10),
     "has no value": lambda: Potential(grad=jnp.sign).value(1.0),
     "HMC needs the potential's value": lambda: cusps.sample(Potential(grad=jnp.sign), cusps.HMC()),
     "what shape x has": lambda: cusps.sample(Potential(jnp.sum)),

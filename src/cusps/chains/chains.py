@@ -36,7 +36,7 @@ class Chains:
     def __init__(self, workers: Workers, kernel: Kernel, energy: Energy, count: int) -> None:
         self.workers, self.count, self.iterations = workers, count, 0
         self.frame: Frame = energy.frame
-        self.limit = math.inf  # A chain this far out has diverged.
+        self._limit = math.inf  # A chain this far out has diverged.
         self._kernel = kernel
         self.setting = Setting(to_device(kernel), to_device(energy))
         # Eight lanes make good matrix products; more groups than sixteen only add overhead.
@@ -81,6 +81,14 @@ class Chains:
         self.frame, self.setting.energy = energy.frame, to_device(energy)
         self.restart(z)
 
+    def limit_flight(self, drift: float, variance: float) -> None:
+        """Catch an unstable chain long before it overflows, given the two factors of its step.
+
+        A stable chain moves about as far in any step as in its first, an unstable one ever further.
+        """
+        first_step = drift * np.abs(self.evaluate(self.position)[1]).max() + math.sqrt(variance)
+        self._limit = 1e9 * (np.abs(self.position).max() + first_step)
+
     def advance(self, iterations: int, *, thin: int = 1, deadline: float = math.inf) -> Draws:
         """Run, and keep the last of every `thin` iterations.
 
@@ -123,8 +131,8 @@ class Chains:
         self.advance(iterations, thin=iterations + 1)
 
     def _check(self, z: np.ndarray, before: int) -> None:
-        if not np.abs(z[:, -1]).max() < self.limit:
-            inside = (np.abs(z) < self.limit).all(axis=(0, 2))
+        if not np.abs(z[:, -1]).max() < self._limit:
+            inside = (np.abs(z) < self._limit).all(axis=(0, 2))
             raise DivergenceError(
                 f"a chain diverged at iteration {before + inside.argmin() + 1}, counting warm-up. "
                 + self.kernel.explain_divergence()

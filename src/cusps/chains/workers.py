@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from cusps import checks
+
 T = TypeVar("T")
 
 
@@ -33,6 +35,7 @@ class Workers:
 
 @contextmanager
 def open_workers(seed: int | None) -> Iterator[Workers]:
+    seed = None if seed is None else checks.count("seed", seed, least=0)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # BLAS threads would compete with the chains, and make rounding depend on the core count.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:

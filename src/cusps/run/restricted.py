@@ -68,7 +68,7 @@ def restricted_gaussian(
     energy = Energy([potential.bind(x0.shape)], Frame(np.zeros(x0.size), np.ones(x0.size)))
     column = x0.reshape(-1, 1)
 
-    with open_workers(None if seed is None else checks.count("seed", seed, least=0)) as workers:
+    with open_workers(seed) as workers:
         chains = Chains(workers, RestrictedGaussian(column, column, eta, bound), energy, lanes)
 
         def gradient(x: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 import secrets
 import warnings
 from contextlib import closing
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from cusps.run.result import complaint, to_datatree
 from cusps.samplers.base import Sampler
 from cusps.targets.target import Target, as_target
 from cusps.tuning.choice import TUNERS, choose
-from cusps.tuning.problem import Problem, shape_and_starts
+from cusps.tuning.problem import make_problem
 
 if TYPE_CHECKING:
     import xarray
@@ -64,20 +65,15 @@ def sample(
     draws = None if draws is None else checks.count("draws", draws)
     warmup = None if warmup is None else checks.count("warmup", warmup, least=0)
     ess = 1000.0 if ess is None else checks.number("ess", ess)
-    beta = checks.number("inverse_temperature", inverse_temperature)
     max_seconds = checks.number("max_seconds", max_seconds)
-    seed = secrets.randbits(63) if seed is None else checks.count("seed", seed, least=0)
-    shape, starts, chains = shape_and_starts(target, init, chains)
-    room = room_for_draws(chains, math.prod(shape), draws)
-    if starts is not None:
-        for part in target.parts:
-            part.try_at(starts[0].reshape(shape))
-    parts = [part.bind(shape) for part in target.parts]
+    seed = secrets.randbits(63) if seed is None else seed
 
     with open_workers(seed) as workers, closing(Progress(progress)) as bar:
+        problem = make_problem(target, workers, init, chains, inverse_temperature)
+        problem = replace(problem, warmup=warmup, draws=draws, ess=ess, max_seconds=max_seconds)
+        shape, room = problem.shape, room_for_draws(problem.chains, problem.size, draws)
         workers.on_advance = bar.advance
         workers.while_compiling = lambda: [import_module(m) for m in ("xarray", "arviz_stats.base")]
-        problem = Problem(parts, shape, starts, beta, chains, warmup, draws, workers)
         tuned = TUNERS[type(sampler)](sampler, problem)
         warmup, ess = tuned.chains.iterations, ess * tuned.ess_margin
         bar.phase("sampling", draws)
@@ -108,7 +104,7 @@ def sample(
         "r_hat": verdict.r_hat,
         "warmup": warmup,
         "thin": collection.thin,
-        "inverse_temperature": beta,
+        "inverse_temperature": problem.inverse_temperature,
         "seed": seed,
     }
     return to_datatree(collection, shape, attrs | tuned.attrs | review.attrs)

@@ -16,15 +16,26 @@ class ULA(Sampler):
     """x' = x - gamma grad U(x) + sqrt(2 gamma / beta) z, with z standard normal.
 
     `step_size` is gamma and `sample`'s `inverse_temperature` is beta. There is no preconditioner
-    and no Metropolis test, so the draws have a bias that shrinks with the step.
+    and no Metropolis test, so the draws have a bias that shrinks with the step. The result's `bias`
+    estimates it from above, in Wasserstein-2 distance; `bias=False` skips that for a given step.
+
+    In place of a step, `tolerance` bounds that bias as a share of the posterior's spread, the root
+    of its summed variances. With neither, it is 0.02.
     """
 
-    step_size: float
+    step_size: float | None = None
+    tolerance: float | None = None
+    bias: bool = True
 
     accuracy = "approximate"
 
     def __post_init__(self) -> None:
-        checks.number("step_size", self.step_size)
+        if self.step_size is not None and self.tolerance is not None:
+            raise ValueError("give ULA a step_size or a tolerance, not both")
+        if self.step_size is not None:
+            checks.number("step_size", self.step_size)
+        if self.tolerance is not None:
+            checks.number("tolerance", self.tolerance, below=1)
 
 
 class State(NamedTuple):

@@ -8,9 +8,10 @@ from cusps.targets.frame import Frame
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
 from cusps.targets.operators import Dense
+from cusps.targets.piecewise import PiecewiseLinear
 from cusps.targets.shortcuts import Gram, framed, point_cloud, screened
 from cusps.targets.target import Part, Piece, total
-from cusps.targets.term import PiecewiseLinear, Term
+from cusps.targets.term import Term
 
 
 class Energy(Node):

@@ -34,6 +34,10 @@ class Frame(Node):
     def sd(self) -> np.ndarray:
         return np.linalg.norm(self.factor, axis=1) if self.dense else self.factor
 
+    def variances(self) -> np.ndarray:
+        """Along the principal axes."""
+        return (np.linalg.svdvals(self.factor) if self.dense else self.factor) ** 2
+
     def row_sd(self, matrix: Any) -> np.ndarray:
         """The sd of each entry of `matrix @ x`."""
         if not self.dense:

@@ -12,8 +12,10 @@ from cusps.targets.frame import Frame
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
 from cusps.targets.operators import Dense, Repeat, multiply
+from cusps.targets.piecewise import PiecewiseLinear
+from cusps.targets.radial import Radial
 from cusps.targets.target import Part, Piece
-from cusps.targets.term import PiecewiseLinear, Radial, Term
+from cusps.targets.term import Term
 
 T = TypeVar("T", bound=Term)
 

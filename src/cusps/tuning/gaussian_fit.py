@@ -25,8 +25,7 @@ def least_squares(terms: Sequence[Term], size: int) -> Frame:
     for term in terms:
         curvature = term.weight if isinstance(term, Quadratic) else term.weight**2
         precision += normal_matrix(term, curvature, size)
-        per_row = np.repeat(curvature, term.offset.size // curvature.size)
-        linear += (per_row * term.offset) @ term.operator.matrix(size)
+        linear += (term.per_row(curvature) * term.offset) @ term.operator.matrix(size)
     scale = np.sqrt(np.where(np.diag(precision) > 0, np.diag(precision), 1))
     correlation = precision / np.outer(scale, scale) + 1e-13 * size * np.eye(size)
     factor = _inverse_root(correlation) / scale[:, None]

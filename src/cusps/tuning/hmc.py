@@ -11,7 +11,7 @@ from cusps.chains.group import Draws
 from cusps.samplers.hmc import HMC, MALA, Hamiltonian
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
-from cusps.targets.term import PiecewiseLinear
+from cusps.targets.piecewise import PiecewiseLinear
 from cusps.tuning.gaussian_fit import fit_gaussian
 from cusps.tuning.learned_frame import learn_frame
 from cusps.tuning.problem import Problem, Review, Tuned

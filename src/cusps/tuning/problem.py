@@ -14,9 +14,7 @@ from cusps.chains.group import Draws
 from cusps.chains.workers import Workers
 from cusps.targets.operators import Shape
 from cusps.targets.target import Part, Target
-from cusps.targets.term import Elementwise
-
-_DEFAULT_CHAINS = 16
+from cusps.targets.term import shape_of
 
 
 @dataclass
@@ -28,9 +26,11 @@ class Problem:
     init: np.ndarray | None
     inverse_temperature: float
     chains: int
-    warmup: int | None
-    draws: int | None
     workers: Workers
+    warmup: int | None = None
+    draws: int | None = None
+    ess: float = 1000.0
+    max_seconds: float = math.inf
 
     @property
     def size(self) -> int:
@@ -66,26 +66,31 @@ class Tuned:
     ess_margin: float = 1.0  # for targets on which the ESS of a short run is apt to flatter
 
 
-def shape_and_starts(
-    target: Target, init: Any, chains: int | None
-) -> tuple[Shape, np.ndarray | None, int]:
-    """The shape of x, `init` as rows, and the number of chains."""
-    count = _DEFAULT_CHAINS if chains is None else checks.count("chains", chains)
-    shape = target.shape
-    if init is None:
-        if shape is None and not all(isinstance(part, Elementwise) for part in target.parts):
+def make_problem(
+    target: Target,
+    workers: Workers,
+    init: Any,
+    chains: int | None,
+    inverse_temperature: float,
+    *,
+    default_chains: int = 16,
+) -> Problem:
+    beta = checks.number("inverse_temperature", inverse_temperature)
+    count = default_chains if chains is None else checks.count("chains", chains)
+    shape, starts = shape_of(target, init), None
+    if init is not None:
+        starts = checks.finite_array("init", init)
+        if starts.shape in (shape, ()):
+            starts = np.broadcast_to(starts, (1, *shape))
+        elif starts.shape[1:] == shape and chains in (None, len(starts)):
+            count = len(starts)
+        else:
             raise ValueError(
-                "the target does not say what shape x has; pass a point, as in init=np.zeros(3)"
+                f"init has shape {starts.shape}, but the terms need {shape}, or {(count, *shape)} "
+                "for one start a chain"
             )
-        return shape or (), None, count
-    start = checks.finite_array("init", init)
-    if shape is None:
-        shape = start.shape
-    if start.shape in (shape, ()):
-        return shape, np.broadcast_to(start, shape).reshape(1, -1), count
-    if start.shape[1:] == shape and chains in (None, len(start)):
-        return shape, start.reshape(len(start), -1), len(start)
-    raise ValueError(
-        f"init has shape {start.shape}, but the terms need {shape}, or {(count, *shape)} for one "
-        "start a chain"
-    )
+        for part in target.parts:
+            part.try_at(starts[0, ...])
+        starts = starts.reshape(len(starts), -1)
+    parts = [part.bind(shape) for part in target.parts]
+    return Problem(parts, shape, starts, beta, count, workers)

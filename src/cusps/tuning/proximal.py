@@ -15,7 +15,7 @@ from cusps.targets.term import normal_matrix
 from cusps.tuning.burn_in import burn_in
 from cusps.tuning.pilot import run_pilot
 from cusps.tuning.problem import Problem, Review, Tuned
-from cusps.tuning.start import limit_flight, start_as_asked
+from cusps.tuning.start import start_as_asked
 
 # In a frame of unit variance. Longer steps would forget tails that are heavier than the frame's.
 _LARGEST_ETA = 1.0
@@ -43,7 +43,7 @@ def tune_proximal(sampler: Proximal, problem: Problem) -> Tuned:
             return Chains(problem.workers, kernel, energy, problem.chains)
 
         chains = start_as_asked(problem, build)
-        limit_flight(chains, sampler.eta, sampler.eta)
+        chains.limit_flight(sampler.eta, sampler.eta)
     if not fault:
         burn_in(chains, problem)
     calls_before = chains.steps

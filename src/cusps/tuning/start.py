@@ -71,15 +71,6 @@ def start_as_asked(problem: Problem, build: Callable[[np.ndarray], Chains]) -> C
     return chains
 
 
-def limit_flight(chains: Chains, drift: float, variance: float) -> None:
-    """Catch an unstable chain long before it overflows, given the two factors of its step.
-
-    A stable chain moves about as far in any step as in its first, an unstable one ever further.
-    """
-    first_step = drift * np.abs(chains.evaluate(chains.position)[1]).max() + np.sqrt(variance)
-    chains.limit = 1e9 * (np.abs(chains.position).max() + first_step)
-
-
 def _finite(chains: Chains, z: np.ndarray) -> np.ndarray:
     value, gradient = chains.evaluate(z)
     return np.isfinite(value) & np.isfinite(gradient).all(1)

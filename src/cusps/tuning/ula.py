@@ -1,24 +1,139 @@
-"""Starting and burning in ULA."""
+"""ULA's step from a tolerance, its burn-in, and the bias that it reports."""
+
+import math
+import time
+from typing import Any
 
 import numpy as np
 
+from cusps.accuracy import bias as coupling
+from cusps.accuracy.bias import Bias, measure_bias
 from cusps.chains.chains import Chains
+from cusps.chains.group import Draws
 from cusps.samplers.ula import ULA, Langevin
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
 from cusps.tuning.burn_in import burn_in
+from cusps.tuning.pilot import run_pilot
 from cusps.tuning.problem import Problem, Review, Tuned
-from cusps.tuning.start import limit_flight, start_as_asked
+from cusps.tuning.start import start_as_asked, start_at
+
+DEFAULT_TOLERANCE = 0.02
+_LARGE_BIAS = 0.1  # of the spread
+_COUPLED_SHARE = 0.12  # of the run's gradients; in time it is more, since its chains are few
+_AIM = 0.8  # of the tolerance, so that noise seldom forces another round
 
 
 def tune_ula(sampler: ULA, problem: Problem) -> Tuned:
+    if sampler.step_size is None:
+        return _from_tolerance(sampler.tolerance or DEFAULT_TOLERANCE, problem)
     kernel = Langevin(sampler.step_size, problem.inverse_temperature)
-
-    def build(centre: np.ndarray) -> Chains:
-        energy = Energy(problem.parts, Frame(centre, np.ones(problem.size)))
-        return Chains(problem.workers, kernel, energy, problem.chains)
-
-    chains = start_as_asked(problem, build)
-    limit_flight(chains, kernel.step_size, 2 * kernel.step_size / kernel.inverse_temperature)
+    chains = start_as_asked(problem, lambda centre: _chains(problem, kernel, centre))
+    chains.limit_flight(kernel.step_size, 2 * kernel.step_size / kernel.inverse_temperature)
     burn_in(chains, problem)
-    return Tuned(chains, {"step_size": kernel.step_size}, None, lambda *_: Review({}))
+
+    def review(draws: Draws, interrupted: bool) -> Review:
+        if interrupted or not sampler.bias:
+            return Review({})
+        spread, widest = _spread(draws["position"])
+        relaxation = max(widest * kernel.inverse_temperature / kernel.step_size, 1)
+        share = _COUPLED_SHARE * chains.count * chains.iterations / coupling.COST / coupling.CHAINS
+        length = math.ceil(max(share, 300, min(coupling.RELAXATION_TIMES * relaxation, 2000)))
+        energy = chains.setting.energy
+        bias = measure_bias(problem.workers, kernel, energy, chains.position, length, relaxation)
+        if bias.value <= _LARGE_BIAS * spread:
+            return Review(_attrs(bias))
+        return Review(
+            _attrs(bias),
+            bias=f"with step_size={kernel.step_size:g}, ULA may be {bias.value:.2g} from the "
+            f"target in Wasserstein distance, and the draws' spread is {spread:.2g}. Use a smaller "
+            "step, ULA(tolerance=...), or the exact default sampler",
+        )
+
+    return Tuned(chains, {"step_size": kernel.step_size}, None, review)
+
+
+def _from_tolerance(tolerance: float, problem: Problem) -> Tuned:
+    """Guess the step from a Gaussian near the target, then measure its bias and correct it."""
+    pilot, beta = run_pilot(problem), problem.inverse_temperature
+    if pilot.fault:
+        raise ValueError(f"no step meets a tolerance here: {pilot.fault}")
+    frame = pilot.frame
+    variances = frame.variances()
+    # This spread is the frame's, which is narrower than the target's and so errs on the safe side.
+    allowed = tolerance * math.sqrt(variances.sum())
+    # On a Gaussian the measure is about 0.52 step sqrt(trace of the precision), for beta = 1.
+    step_size = beta * min(
+        _AIM * allowed / 0.52 / np.sqrt((1 / variances).sum()), variances.min() / 2
+    )
+    chains = _chains(problem, Langevin(step_size, beta), frame.centre)
+    z = pilot.x - frame.centre
+    for _ in range(12):
+        kernel, relaxation = Langevin(step_size, beta), variances.max() * beta / step_size
+        length = math.ceil(max(coupling.RELAXATION_TIMES * relaxation, 2000))
+        _refuse_if_too_long(chains, z, problem, tolerance, step_size, relaxation)
+        bias = measure_bias(problem.workers, kernel, chains.setting.energy, z, length, relaxation)
+        if bias.value + bias.error <= allowed:
+            break
+        z = np.resize(bias.position, z.shape)
+        step_size *= max(_AIM * allowed / (bias.value + bias.error), 0.1) ** (4 / 3)
+    else:
+        raise ValueError(f"ULA's bias does not fall to tolerance={tolerance:g}. {_POINTER}")
+
+    chains.kernel, chains.iterations = kernel, 0
+    start_at(chains, pilot.x if problem.init is None else problem.init)
+    chains.limit_flight(step_size, 2 * step_size / beta)
+    if problem.warmup is None:
+        # Long enough for the distance at the start to shrink to a tenth of what is allowed.
+        distance = math.sqrt((chains.position**2).sum(1).max() + variances.sum())
+        chains.skip(math.ceil(relaxation * math.log(max(10 * distance / allowed, 10))))
+    burn_in(chains, problem)
+    attrs = {"step_size": kernel.step_size, "tolerance": tolerance}
+    return Tuned(chains, attrs, None, lambda *_: Review(_attrs(bias)))
+
+
+_POINTER = "The default sampler, cusps.sample(target), has no bias and is far faster"
+
+
+def _refuse_if_too_long(
+    chains: Chains,
+    z: np.ndarray,
+    problem: Problem,
+    tolerance: float,
+    step_size: float,
+    relaxation: float,
+) -> None:
+    """Time a few steps, and scale that by the iterations that tuning, burn-in and sampling need."""
+    tuning = coupling.RELAXATION_TIMES * coupling.COST * coupling.CHAINS / chains.count
+    sampling = problem.draws or 2 * relaxation * max(problem.ess / chains.count, 150)
+    iterations = (tuning + 30) * relaxation + sampling
+    chains.kernel = Langevin(step_size, problem.inverse_temperature)
+    chains.restart(z)
+    chains.skip(1)
+    # A fixed number of steps, so that the noise used later does not depend on the clock.
+    trial, began = 200 if iterations < 1e5 else 2000, time.monotonic()
+    chains.skip(trial)
+    seconds = (time.monotonic() - began) * iterations / trial
+    if seconds > problem.max_seconds:
+        duration = f"{seconds / 3600:,.1f} hours" if seconds > 7200 else f"{seconds:,.0f} seconds"
+        raise ValueError(
+            f"tolerance={tolerance:g} needs a step of about {step_size:.2g} and {iterations:.1e} "
+            f"iterations a chain, roughly {duration}, which is over max_seconds="
+            f"{problem.max_seconds:g}. {_POINTER}; or loosen the tolerance"
+        )
+
+
+def _chains(problem: Problem, kernel: Langevin, centre: np.ndarray) -> Chains:
+    energy = Energy(problem.parts, Frame(centre, np.ones(problem.size)))
+    return Chains(problem.workers, kernel, energy, problem.chains)
+
+
+def _spread(x: np.ndarray) -> tuple[float, float]:
+    """The root of the summed variances, and the largest variance in any direction."""
+    rows = x[:32, :: max(x.shape[1] // 32, 1)].reshape(-1, x.shape[2])
+    rows = (rows - rows.mean(0)) / math.sqrt(len(rows))
+    return float(np.linalg.norm(rows)), float(np.linalg.norm(rows, 2) ** 2)
+
+
+def _attrs(bias: Bias) -> dict[str, Any]:
+    return {"bias": bias.value, "bias_error": bias.error}

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps import checks
-from cusps.targets.term import Radial
+from cusps.targets.radial import Radial
 
 
 class BallDistance(Radial):
@@ -24,6 +24,10 @@ class BallDistance(Radial):
     ) -> None:
         super().__init__(operator, offset=offset, weight=weight, groups=groups)
         self.radius = checks.number("radius", radius, zero=True)
+
+    @property
+    def largest_curvature(self) -> float:
+        return 1 / self.radius if self.radius else 0.0
 
     def profile(self, norm: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jnp.maximum(norm - self.radius, 0), jnp.where(norm > self.radius, 1.0, 0.0)

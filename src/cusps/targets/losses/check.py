@@ -1,7 +1,7 @@
 from typing import Any
 
 from cusps import checks
-from cusps.targets.term import PiecewiseLinear
+from cusps.targets.piecewise import PiecewiseLinear
 
 
 class Check(PiecewiseLinear):

@@ -1,4 +1,4 @@
-from cusps.targets.term import PiecewiseLinear
+from cusps.targets.piecewise import PiecewiseLinear
 
 
 class Hinge(PiecewiseLinear):

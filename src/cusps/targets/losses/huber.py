@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps import checks
-from cusps.targets.term import Elementwise, Moments, smoothed_ramp
+from cusps.targets.piecewise import smoothed_ramp
+from cusps.targets.term import Elementwise, Moments
 
 
 class Huber(Elementwise):
@@ -14,11 +15,17 @@ class Huber(Elementwise):
     h(r) is r^2 / 2 up to |r| = delta, and delta (|r| - delta / 2) beyond.
     """
 
+    largest_curvature = 1.0
+
     def __init__(
         self, operator: Any = None, *, offset: Any = 0.0, weight: Any = 1.0, delta: float = 1.0
     ) -> None:
         super().__init__(operator, offset=offset, weight=weight)
         self.delta = checks.number("delta", delta)
+
+    @property
+    def largest_slope(self) -> float:
+        return self.delta
 
     def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
         slope = jnp.clip(r, -self.delta, self.delta)

@@ -13,6 +13,8 @@ class Logistic(Elementwise):
     For labels y of -1 and 1 the operator is `y[:, None] * X`.
     """
 
+    largest_curvature = 0.25
+
     def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
         small = jnp.exp(-jnp.abs(r))
         return jnp.log1p(small) - jnp.minimum(r, 0), -jnp.where(r > 0, small, 1) / (1 + small)

@@ -1,7 +1,7 @@
 import jax
 import jax.numpy as jnp
 
-from cusps.targets.term import Radial
+from cusps.targets.radial import Radial
 
 
 class Norms(Radial):

@@ -7,6 +7,9 @@ from cusps.targets.term import Elementwise, Moments
 class Quadratic(Elementwise):
     """sum_i weight_i * r_i^2 / 2, with r = operator @ x - offset. The weight is 1 / variance."""
 
+    largest_slope = np.inf
+    largest_curvature = 1.0
+
     def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
         return r**2 / 2, r
 

@@ -1,0 +1,168 @@
+"""Which of ULA's two theorems covers a target.
+
+They are Theorems 1 and 2 of "Convergence of the Unadjusted Langevin Algorithm for Discontinuous
+Gradients". For a strongly convex U and a step gamma under mu / (2 L^2),
+
+    W_p(target, law of x_n) <= W_p(target, start) exp(-mu gamma n) + c gamma^order,
+
+with order 1/2 if the gradient is Lipschitz between compact smooth kinks, and 1/4 if it merely grows
+at most linearly. The constant c is unknown.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps import checks
+from cusps.accuracy import constants
+from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.target import Part, Target, as_target, total
+from cusps.targets.term import Term, shape_of
+
+_FORGOTTEN = 1000
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What is proved of ULA on a target. `order` is 0.5, 0.25 or None."""
+
+    order: float | None
+    reason: str
+    strong_convexity: float | None = None  # mu
+    growth: tuple[float, float] | None = None  # (m, L) with |grad U(x)| <= m + L |x|
+    lipschitz: float | None = None  # L between kinks, where order 1/2 holds
+    step_size: float | None = None  # the one that was asked about
+
+    @property
+    def step_limit(self) -> float | None:
+        """mu / (2 L^2). The theorem covers any step below it."""
+        if not self.strong_convexity or not self.growth:
+            return None
+        return self.strong_convexity / (2 * (self.lipschitz or self.growth[1]) ** 2)
+
+    @property
+    def contraction_rate(self) -> float | None:
+        """The start is forgotten as exp(-contraction_rate * step_size * iterations)."""
+        return self.strong_convexity if self.order else None
+
+    @property
+    def burn_in(self) -> int | None:
+        """Iterations that shrink the start's error 1000-fold, at `step_size` or else the limit."""
+        step_size = self.step_size or self.step_limit
+        if not self.contraction_rate or not step_size:
+            return None
+        return math.ceil(math.log(_FORGOTTEN) / (self.contraction_rate * step_size))
+
+    def __str__(self) -> str:
+        lines = [self.reason]
+        if self.order and self.growth:
+            lines.append(f"strong convexity and contraction rate: {self.strong_convexity:.4g}")
+            lines.append("|grad U(x)| <= {:.4g} + {:.4g} |x|".format(*self.growth))
+            lines.append(f"step limit: {self.step_limit:.4g}")
+            step_size = self.step_size or self.step_limit
+            lines.append(f"burn-in: {self.burn_in:,} iterations of step {step_size:.4g}")
+        return "\n".join(lines)
+
+
+def guarantee(
+    target: Target,
+    *,
+    init: Any = None,
+    step_size: float | None = None,
+    strong_convexity: float | None = None,
+    growth: tuple[float, float] | None = None,
+    lipschitz: float | None = None,
+) -> Guarantee:
+    """Say which convergence theorem covers ULA on `target`, with its constants.
+
+    Args:
+        init: any point, if the terms do not give the shape of x.
+        step_size: a step to check against the limit.
+        strong_convexity, growth: for a target with a function in it, mu and (m, L) of the whole
+            potential. They are tried at random points, which can refute them but not prove them.
+        lipschitz: for such a target, your word that the gradient is Lipschitz with this constant
+            between kinks that are all compact smooth surfaces.
+    """
+    target = as_target(target)
+    step_size = None if step_size is None else checks.number("step_size", step_size)
+    claims = strong_convexity, growth, lipschitz
+    if all(isinstance(part, Term) for part in target.parts):
+        if any(claim is not None for claim in claims):
+            raise ValueError("the constants follow from the terms; pass them only for a function")
+        shape = shape_of(target, init)
+        found = _from_terms([part.bind(shape) for part in target.parts], math.prod(shape))
+    elif strong_convexity is None or growth is None:
+        return Guarantee(
+            None,
+            "Cannot tell: the target includes a function whose constants are unknown. Pass "
+            "strong_convexity= and growth=(m, L) if you know them.",
+        )
+    else:
+        found = _from_claims(target, init, strong_convexity, growth, lipschitz)
+    if step_size and found.step_limit and step_size >= found.step_limit:
+        reason = f"No theorem applies: the step is not under the limit {found.step_limit:.4g}."
+        found = replace(found, order=None, reason=reason)
+    return replace(found, step_size=step_size)
+
+
+def _from_terms(terms: Sequence[Any], size: int) -> Guarantee:
+    quadratics = [term for term in terms if isinstance(term, Quadratic)]
+    mu = constants.smallest_curvature(quadratics, size)
+    growth = constants.gradient_offset(terms, size), constants.largest_curvature(quadratics, size)
+    if not mu and quadratics and size > constants.EXACT_LIMIT:
+        reason = (
+            "Cannot tell: at this size only a Quadratic term on x itself shows strong convexity."
+        )
+        return Guarantee(None, reason, None, growth)
+    if not mu:
+        reason = "No theorem applies: in some direction no Quadratic term makes U strongly convex."
+        return Guarantee(None, reason, 0.0, growth)
+    kinks = {term.name: kink for term in terms if (kink := term.kink_set(size))}
+    for term in terms:
+        if (kink := term.kink_set(size)) not in (None, "points", "ellipsoids"):
+            reason = (
+                f"Order 1/4: U is strongly convex and its gradient grows linearly, but the kinks "
+                f"of {term.name} are {kink}, and order 1/2 needs compact surfaces."
+            )
+            return Guarantee(0.25, reason, mu, growth)
+    between = f" between compact kinks ({', '.join(sorted(set(kinks.values())))})" if kinks else ""
+    reason = f"Order 1/2: U is strongly convex and its gradient is Lipschitz{between}."
+    return Guarantee(0.5, reason, mu, growth, constants.largest_curvature(terms, size))
+
+
+def _from_claims(target: Target, init: Any, mu: Any, growth: Any, lipschitz: Any) -> Guarantee:
+    mu = checks.number("strong_convexity", mu)
+    if np.shape(growth) != (2,):
+        raise ValueError("growth must be a pair (m, L) with |grad U(x)| <= m + L |x|")
+    m, slope = checks.number("m", growth[0], zero=True), checks.number("L", growth[1])
+    lipschitz = None if lipschitz is None else checks.number("lipschitz", lipschitz)
+    if min(slope, lipschitz or slope) < mu:
+        raise ValueError("no gradient has L under its strong convexity; check the constants")
+    if init is not None or target.shape is not None:
+        shape = shape_of(target, init)
+        parts = [part.bind(shape) for part in target.parts]
+        if broken := _refuted(parts, math.prod(shape), mu, m, slope):
+            return Guarantee(None, f"No theorem is shown: the gradient breaks the {broken} given.")
+    order, name = (0.5, "1/2") if lipschitz else (0.25, "1/4")
+    reason = f"Order {name}, if the constants that you gave hold everywhere."
+    return Guarantee(order, reason, mu, (m, slope), lipschitz)
+
+
+def _refuted(parts: Sequence[Part], size: int, mu: float, m: float, slope: float) -> str | None:
+    random = np.random.default_rng(0)
+    x = random.normal(size=(size, 200)) * np.geomspace(1e-3, 1e3, 200)
+    y = x * (1 + 0.3 * random.normal(size=x.shape))
+    with jax.enable_x64():
+        at_x, at_y = (np.asarray(total(parts, jnp.asarray(points))[1]) for points in (x, y))
+    if not (
+        np.linalg.norm(at_x, axis=0) <= (m + slope * np.linalg.norm(x, axis=0)) * 1.000001
+    ).all():
+        return "growth bound"
+    if not (((at_x - at_y) * (x - y)).sum(0) >= 0.999 * mu * ((x - y) ** 2).sum(0)).all():
+        return "strong convexity"
+    return None

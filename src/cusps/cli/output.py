@@ -1,0 +1,23 @@
+"""The folder that a command writes its results to."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Out = Annotated[Path | None, typer.Option(help="A folder for the results.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results already there.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same results.")]
+
+
+def claim(folder: Path | None, names: Iterable[str], overwrite: bool) -> None:
+    """Fail before any work is done if the results could not be written, or would replace others."""
+    if folder is None:
+        return
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not overwrite:
+        raise FileExistsError(
+            f"{folder} already holds {', '.join(taken)}. Choose another --out, or add --overwrite"
+        )
+    folder.mkdir(parents=True, exist_ok=True)

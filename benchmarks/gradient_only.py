@@ -36,7 +36,7 @@ def timed(target, sampler, draws):
 def cost():
     header("problem", "useful gradient calls", "ns a call", "ns a ULA step", "ratio")
     for title, problem, step, draws in [
-        ("example-5.1", location(1, 20), 0.01, 1000),
+        ("example-5.1", location(1, 20), 0.01, 2000),
         ("lasso-10", PROBLEMS["lasso-10"](), 1e-4, 400),
         ("example-5.2, d = 20", location(20, 200), 0.01, 300),
     ]:
@@ -120,7 +120,3 @@ def main():
         draw(axes)
         axes.legend()
     figure.savefig(DOCS / "gradient-only.png", dpi=110)
-
-
-if __name__ == "__main__":
-    main()

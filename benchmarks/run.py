@@ -5,6 +5,7 @@ Usage: python benchmarks/run.py [NAME ...], where a name is a problem or a secti
 
 import math
 import sys
+from importlib import import_module
 from itertools import product
 from statistics import median
 
@@ -93,7 +94,7 @@ def langevin():
         row(title, chains, "kept" if keep else "dropped", *rates, f"{runs[0][0].megabytes:,.0f} MB")
 
 
-SECTIONS = {"langevin": langevin}
+SECTIONS = {"langevin": langevin, "gradient-only": lambda: import_module("gradient_only").main()}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or [*PROBLEMS, *SECTIONS]

@@ -32,18 +32,25 @@ def test_orders_are_at_least_the_theorems(target, order):
         assert study.orders.loc["across", "order"] == pytest.approx(0.5, abs=0.1)
 
 
+def gaussian_error(step):
+    """The stationary distance on N(0, 1) between ULA and 32 coupled steps, in closed form."""
+    coarse, fine, noise = 1 - step, 1 - step / 32, 2 * step / 32
+    shared = noise * (fine ** np.arange(32)).sum() / (1 - coarse * fine**32)
+    return np.sqrt(32 * noise / (1 - coarse**2) + noise / (1 - fine**2) - 2 * shared)
+
+
 def test_a_gaussians_error_and_crossings_match_their_formulas():
     target = terms.Quadratic() + terms.L1(weight=1e-9)
     study = cusps.convergence_study(target, [0.04, 0.02], time=20, chains=2048, seed=0)
-    # To first order the error is driven by (step / 2) dX, which leaves variance step^2 / 8, and by
-    # the Brownian bridge, which adds step^2 / 12. The time across 0 is the density there times the
-    # mean distance moved within a step, 2/3 sqrt(2 step) sqrt(2 / pi).
     for step in study.table.index:
         error = study.curves.loc[step, "L2"].iloc[10:].mean()
-        assert error == pytest.approx(step * (5 / 24) ** 0.5, rel=0.04)
+        assert error == pytest.approx(gaussian_error(step), rel=0.015)
+        # The density at 0 times the mean distance moved within a step.
         across = 2 / 3 * np.sqrt(2 * step) / np.pi
         assert study.table.loc[step, "across"] == pytest.approx(across, rel=0.06)
-    assert study.orders.loc["L2", "lower"] < 1 < study.orders.loc["L2", "upper"]
+    order, _, upper = study.orders.loc["L2"]
+    exact = np.log2(gaussian_error(0.04) / gaussian_error(0.02))
+    assert abs(order - exact) < support.ERRORS * (upper - order) / 1.96 < 0.15
 
 
 def test_the_error_does_not_grow_with_time():

@@ -41,18 +41,31 @@ def compiled(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) 
 
     This returns before the compiler is done; the first call waits for it.
     """
+    return _compiled(function, static, *_signature(args))
+
+
+def output_layout(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
+    """The shapes and types that the same function returns, without compiling it."""
+    return _traced(function, static, *_signature(args)).out_info
+
+
+def _signature(args: Any) -> tuple[Any, Any]:
     leaves, layout = jax.tree.flatten(args)
-    return _compiled(function, static, layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    return layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 @lru_cache(maxsize=96)
-def _compiled(
-    function: Callable[..., Any], static: tuple[Any, ...], layout: Any, leaves: Any
-) -> Any:
+def _traced(function: Callable[..., Any], static: tuple[Any, ...], layout: Any, leaves: Any) -> Any:
     with jax.enable_x64():
         specs = [jax.ShapeDtypeStruct(*leaf, sharding=_device()) for leaf in leaves]
         args = jax.tree.unflatten(layout, specs)
-        lowered = jax.jit(lambda *args: function(*static, *args)).lower(*args)
+        return jax.jit(lambda *args: function(*static, *args)).trace(*args)
+
+
+@lru_cache(maxsize=96)
+def _compiled(*key: Any) -> Any:
+    with jax.enable_x64():
+        lowered = _traced(*key).lower()
     background = ThreadPoolExecutor(1)
     future = background.submit(jax.enable_x64()(lowered.compile))
     background.shutdown(wait=False)

@@ -5,14 +5,13 @@ Noise comes in blocks keyed by their number, so the draws do not depend on how a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.chains.compiler import compiled
+from cusps.chains.compiler import compiled, output_layout
 from cusps.samplers.base import Kernel
 from cusps.targets.energy import Energy
 
@@ -25,13 +24,6 @@ _BLOCK_NUMBERS = 2**17  # Enough to hide the cost of a call; few enough to stay 
 def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: Any) -> Any:
     key = jax.random.wrap_key_data(key, impl="philox4x32")
     return kernel.noise(jax.random.fold_in(key, block), *shape)
-
-
-@lru_cache(maxsize=96)
-def _noise_layout(kernel_layout: Any, shape: tuple[int, int, int]) -> Any:
-    kernel = jax.tree.unflatten(kernel_layout, [None] * kernel_layout.num_leaves)
-    with jax.enable_x64():
-        return jax.eval_shape(lambda: kernel.noise(jax.random.key(0), *shape))
 
 
 def _run(kernel: Kernel, energy: Energy, state: Any, noise: Any, span: jax.Array) -> Any:
@@ -58,13 +50,13 @@ class Program:
     """The compiled code that all groups of a run share."""
 
     def __init__(self, kernel: Kernel, energy: Energy, size: int, lanes: int) -> None:
-        one_step = _noise_layout(jax.tree.structure(kernel), (1, size, lanes))
+        z, key = np.zeros((size, lanes)), np.zeros(2, np.uint32)
+        one_step = output_layout(_noise, ((1, size, lanes),), kernel, key, np.uint32(0))
         numbers = sum(leaf.size for leaf in jax.tree.leaves(one_step))
         self.length = min(max(_BLOCK_NUMBERS // numbers, 1), 2**14)
         noise = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((self.length, *a.shape[1:]), a.dtype), one_step
         )
-        z, key = np.zeros((size, lanes)), np.zeros(2, np.uint32)
         self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, key, np.uint32(0))
         state = kernel.start(z, np.zeros(lanes), z)
         self.run = compiled(_run, (), kernel, energy, state, noise, np.zeros(2, np.uint32))

@@ -31,13 +31,13 @@ class RaggedGroup(Group):
                 steps = max(2, self.steps // max(self._made.min(), 1) // 2) * (goal - ready)
                 self._queue(self._step(steps))
                 continue
-            slots = np.arange(self._taken, ready)
-            piece = {name: ring.take(slots, 1, mode="wrap") for name, ring in self._ring.items()}
+            slots = np.arange(self._taken, ready) % self._ring["position"].shape[1]
+            piece = {name: ring.take(slots, 1) for name, ring in self._ring.items()}
             self._taken, self._position = ready, piece["position"][:, -1]
             yield piece
 
     def _queue(self, piece: Draws) -> None:
-        lanes, steps = np.nonzero(piece.pop("fresh"))
+        lanes, steps = np.divmod(np.flatnonzero(piece.pop("fresh")), piece["position"].shape[1])
         counts = np.bincount(lanes, minlength=len(self._made))
         numbers = np.arange(lanes.size) + (self._made - (counts.cumsum() - counts))[lanes]
         self._made += counts
@@ -48,6 +48,6 @@ class RaggedGroup(Group):
         while (length := self._ring["position"].shape[1]) < self._made.max() - self._taken:
             # In a ring repeated twice every draw is still at its number modulo the length.
             self._ring = {name: np.hstack([ring, ring]) for name, ring in self._ring.items()}
-        slots = lanes * length + numbers % length
+        slots = lanes * length + (numbers & (length - 1))  # The length is a power of two.
         for name, rows in piece.items():
             self._ring[name].reshape(-1, *rows.shape[2:])[slots] = rows[lanes, steps]

@@ -56,7 +56,9 @@ def diagnose(x: np.ndarray, wanted: float, workers: Workers) -> Verdict:
             verdict = Verdict(float(ess.min()), float(r_hat.max()), wanted, worst, settling)
             if not verdict.converged:
                 break
-        if verdict.converged or settling or (stride == 1 and len(used) == chains):
+        # More draws cannot mend an R-hat that is this far off.
+        hopeless = settling or verdict.r_hat > 1.1
+        if verdict.converged or hopeless or (stride == 1 and len(used) == chains):
             return verdict
         stride, few = max(1, stride // 4), 4 * few
 

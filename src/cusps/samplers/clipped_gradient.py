@@ -21,6 +21,7 @@ import numpy as np
 
 from cusps import checks
 from cusps.samplers.base import Kernel, Stats
+from cusps.samplers.noise import standard_normal
 from cusps.targets.energy import Energy
 
 LARGEST_BOUND = 14.0
@@ -90,18 +91,18 @@ class Retry(Kernel):
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
         normal_key, uniform_key = jax.random.split(key)
-        normal = jax.random.normal(normal_key, (steps, 2, size, chains))
-        return normal, jax.random.uniform(uniform_key, (steps, 3, chains))
+        normal = standard_normal(normal_key, (steps, 2, size, chains))
+        time, threshold, batch = jax.random.uniform(uniform_key, (3, steps, chains))
+        batch = sum(jnp.where(batch > level, 1.0, 0.0) for level in self.batch_cdf)
+        return normal, jnp.sin(jnp.pi / 2 * time), threshold, jnp.asarray(batch)
 
     def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
-        (early, late), (time, threshold, batch) = noise
+        (early, late), sine, threshold, batch = noise
         bound, sd, starting = self.bound, jnp.sqrt(self.eta), state.remaining == 0
 
         # The round's one gradient call: at x0 for a new draw, or else for one factor.
         x0 = self.anchor(state.position, early)
-        arc, velocity = estimator(
-            state.centre, state.proposal, sd * early, jnp.sin(jnp.pi / 2 * time)
-        )
+        arc, velocity = estimator(state.centre, state.proposal, sd * early, sine)
         gradient = self.gradient(energy, jnp.where(starting, x0, arc))
         w = jnp.where(starting, 0, (velocity * (state.slope - gradient)).sum(0))
         product = state.product * (bound + jnp.clip(w, -bound, bound)) / (2 * bound)
@@ -111,7 +112,6 @@ class Retry(Kernel):
         slope = jnp.where(starting, self.slope(gradient), state.slope)
         centre = jnp.where(starting, x0 - self.eta * slope, state.centre)
         proposal = jnp.where(again, centre + sd * late, state.proposal)
-        batch = (batch > self.batch_cdf[:, None]).sum(0)
         remaining = jnp.where(again, batch, state.remaining - 1)
         # A gradient that is not finite must end in an error, never in a draw.
         broken = ~jnp.isfinite(w)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps.samplers.base import Kernel, Stats
+from cusps.samplers.noise import standard_normal
 from cusps.samplers.ula import Langevin, State
 from cusps.targets.energy import Energy
 from cusps.targets.term import Term
@@ -36,7 +37,7 @@ class Coupled(Kernel):
         return Levels(position, (position,) * len(self.refinements))
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
-        return jax.random.normal(key, (steps, self.refinements[-1], size, chains))
+        return standard_normal(key, (steps, self.refinements[-1], size, chains))
 
     def step(self, energy: Energy, state: Levels, noise: jax.Array) -> tuple[Levels, Stats]:
         def advance(z: jax.Array, parts: int) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps.samplers.base import Kernel, Sampler, Stats
+from cusps.samplers.noise import standard_normal
 from cusps.targets.energy import Energy
 
 _DIVERGENT_ERROR = 1000.0
@@ -55,7 +56,7 @@ class Hamiltonian(Kernel):
         return State(position, value, gradient)
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
-        normal = jax.random.normal(key, (steps, size + 3, chains))
+        normal = standard_normal(key, (steps, size + 3, chains))
         uniform = (1 + jax.lax.erf(normal[:, size:] / jnp.sqrt(2.0))) / 2
         jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)

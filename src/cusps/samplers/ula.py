@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from cusps import checks
 from cusps.samplers.base import Kernel, Sampler, Stats
+from cusps.samplers.noise import standard_normal
 from cusps.targets.energy import Energy
 
 
@@ -50,7 +51,7 @@ class Langevin(Kernel):
         return State(position)
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
-        return jax.random.normal(key, (steps, size, chains))
+        return standard_normal(key, (steps, size, chains))
 
     def step(self, energy: Energy, state: State, noise: jax.Array) -> tuple[State, Stats]:
         _, gradient = energy(state.position)

@@ -38,7 +38,7 @@ def tune_ula(sampler: ULA, problem: Problem) -> Tuned:
         spread, widest = _spread(draws["position"])
         relaxation = max(widest * kernel.inverse_temperature / kernel.step_size, 1)
         share = _COUPLED_SHARE * chains.count * chains.iterations / coupling.COST / coupling.CHAINS
-        length = math.ceil(max(share, 300, min(coupling.RELAXATION_TIMES * relaxation, 2000)))
+        length = math.ceil(max(share, 300, min(4 * relaxation, 1000)))
         energy = chains.setting.energy
         bias = measure_bias(problem.workers, kernel, energy, chains.position, length, relaxation)
         if bias.value <= _LARGE_BIAS * spread:

@@ -1,5 +1,6 @@
 """Time one contestant on one problem, in a process of its own with empty caches."""
 
+import math
 import os
 import pickle
 import resource
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import numpy as np
 from contestants import CONTESTANTS
 
 SECONDS = 4.0
+MOST_BYTES = 6e9  # A run that needs more has failed.
 MOST_NUMBERS = 20_000_000
 
 
@@ -32,13 +35,24 @@ class Run:
 
 def measure(mode, name, problem, *, draws=3000, seeds=(0,), **options):
     """The runs of `mode`, "warm" or "cold", one a seed."""
+    import psutil
+
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.pickle")
         job.write_bytes(pickle.dumps((mode, name, problem, draws, seeds, options, time.time())))
         caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         if name.startswith("nutpie"):  # Its chains fill the cores; BLAS threads only slow it.
             caches["OPENBLAS_NUM_THREADS"] = "1"
-        subprocess.run([sys.executable, __file__, job], env=os.environ | caches, check=True)
+        child = psutil.Popen([sys.executable, __file__, job], env=os.environ | caches)
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                if child.memory_info().rss > MOST_BYTES:
+                    child.kill()
+                    print(f"  {name} passed {MOST_BYTES / 1e9:.0f} GB", file=sys.stderr)
+                    return [Run(math.inf, draws or 0, 0, math.inf, 1e-9, math.inf)] * len(seeds)
+            time.sleep(0.1)
+        if child.returncode:
+            raise RuntimeError(f"{name} failed")
         return [Run(**fields) for fields in pickle.loads(job.read_bytes())]
 
 

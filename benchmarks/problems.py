@@ -3,7 +3,9 @@
 Nothing heavy is imported here, so that a cold run pays only for the library being timed.
 """
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -122,10 +124,41 @@ def location(size, count):
     return Location(Y, (axes * np.geomspace(1, 10**0.5, size)).T)
 
 
+def wide_lasso():
+    random = np.random.default_rng(3)
+    X = standardised(random.normal(size=(100, 500)))
+    return Lasso(X, X[:, :5].sum(1) + random.normal(size=100))
+
+
+def public(name):
+    """A file from the folder that CUSPS_DATA names; docs/benchmark.md says where to get it."""
+    import pandas as pd
+
+    return pd.read_csv(Path(os.environ["CUSPS_DATA"], name))
+
+
+def eyedata():
+    """In units of a noise sd of 0.07, with an L1 weight of 10."""
+    table = public("eyedata.csv")
+    y = table.drop(columns=table.filter(like="probe_").columns).to_numpy()[:, 0]
+    return Lasso(standardised(table.filter(like="probe_").to_numpy()), (y - y.mean()) / 0.07, 10.0)
+
+
+def wages():
+    """The median of log wages, in units of the fitted scale, 0.22."""
+    table = public("cps1988.csv")
+    X = standardised(np.column_stack([table.experience, table.experience**2, table.education]))
+    y = np.log(table.wage.to_numpy())
+    return Quantile(np.column_stack([np.ones(len(X)), X]), (y - y.mean()) / 0.22, tau=0.5)
+
+
 PROBLEMS = {
     "lasso-10": lambda: Lasso(*diabetes()),
     "lasso-64": lambda: Lasso(*diabetes(interactions=True)),
     "quantile": quantile,
     "example-5.2": lambda: location(100, 1000),
     "opaque-lasso-64": lambda: OpaqueLasso(*diabetes(interactions=True)),
+    "lasso-500": wide_lasso,
 }
+if "CUSPS_DATA" in os.environ:
+    PROBLEMS |= {"eyedata": eyedata, "cps1988": wages}

@@ -24,9 +24,11 @@ def note(text):
 
 def counts(run, reference):
     """Whether a run has mixed, and its means and sds agree with the reference's."""
+    if not run.r_hat < 1.01:
+        return False
     error = 5 * reference.sd * math.sqrt(1 / run.ess + 1 / reference.ess)
     gaps = np.abs([run.mean - reference.mean, run.sd - reference.sd])
-    return run.r_hat < 1.01 and (gaps < error).all()
+    return (gaps < error).all()
 
 
 def rate(run, reference):
@@ -57,7 +59,9 @@ def compare(title, problem):
 
     needed = {name: math.ceil(1400 * run.draws / run.ess) for name, run in first.items()}
     ranked = sorted(first, key=lambda name: rate(first[name], reference))
-    champions = {name.split(",")[0]: name for name in ranked}.values()  # one a library
+    champions = {
+        name.split(",")[0]: name for name in ranked if first[name].ess > 100
+    }.values()  # one a library
     cold = {name: cold_seconds(name, problem, needed[name], 0, reference) for name in champions}
     soonest = min(cold, key=cold.get)
     more = [cold_seconds(soonest, problem, needed[soonest], seed, reference) for seed in (1, 2)]
@@ -94,7 +98,11 @@ def langevin():
         row(title, chains, "kept" if keep else "dropped", *rates, f"{runs[0][0].megabytes:,.0f} MB")
 
 
-SECTIONS = {"langevin": langevin, "gradient-only": lambda: import_module("gradient_only").main()}
+SECTIONS = {
+    "langevin": langevin,
+    "gradient-only": lambda: import_module("gradient_only").main(),
+    "large-models": lambda: import_module("large_models").main(),
+}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or [*PROBLEMS, *SECTIONS]

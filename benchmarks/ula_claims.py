@@ -11,7 +11,7 @@ from tables import DOCS, header, row
 
 import cusps
 from cusps import terms
-from cusps.report.study import draw_orders
+from cusps.report.study import draw_orders, label_steps
 
 
 def example(name):
@@ -87,7 +87,8 @@ def temperature(errors, crossings):
         for axes, name in (errors, "L2"), (crossings, "across"):
             axes.loglog(study.table[name], "o-", label=rf"$\beta$ = {beta}")
     for axes, label in (errors, "L2 error"), (crossings, "share of time across the kink"):
-        axes.set(xlabel="step size", ylabel=label, title="$|x| + x^2/2$ as it cools")
+        label_steps(axes, steps)
+        axes.set(ylabel=label, title="$|x| + x^2/2$ as it cools")
         axes.legend(fontsize="x-small")
 
 

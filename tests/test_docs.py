@@ -4,10 +4,8 @@ import re
 import runpy
 from pathlib import Path
 
-import matplotlib
 import pytest
 
-matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 PAGES = [

@@ -6,14 +6,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cusps import operators, terms
     from cusps.accuracy.guarantee import guarantee
-    from cusps.errors import BiasWarning, ConvergenceWarning, CuspsWarning, DivergenceError
+    from cusps.errors import (
+        BiasWarning,
+        ConvergenceWarning,
+        CuspsWarning,
+        DataWarning,
+        DivergenceError,
+    )
+    from cusps.models.lasso import lasso
+    from cusps.models.quantile import quantile_regression
+    from cusps.models.storage import load
+    from cusps.models.trend import trend_filter
     from cusps.run.restricted import restricted_gaussian
     from cusps.run.sample import sample
     from cusps.run.study import convergence_study
+    from cusps.samplers.gibbs import Gibbs
     from cusps.samplers.hmc import HMC, MALA
     from cusps.samplers.proximal import Proximal
     from cusps.samplers.ula import ULA
     from cusps.targets.function import LogDensity, Potential
+    from cusps.targets.unknown import unknown
 
 __all__ = [
     "HMC",
@@ -22,16 +34,23 @@ __all__ = [
     "BiasWarning",
     "ConvergenceWarning",
     "CuspsWarning",
+    "DataWarning",
     "DivergenceError",
+    "Gibbs",
     "LogDensity",
     "Potential",
     "Proximal",
     "convergence_study",
     "guarantee",
+    "lasso",
+    "load",
     "operators",
+    "quantile_regression",
     "restricted_gaussian",
     "sample",
     "terms",
+    "trend_filter",
+    "unknown",
 ]
 
 # Names load on first use, because importing JAX takes about a second.
@@ -40,7 +59,19 @@ _HOMES = {
     "samplers.proximal": ("Proximal",),
     "accuracy.guarantee": ("guarantee",),
     "run.study": ("convergence_study",),
-    "errors": ("BiasWarning", "ConvergenceWarning", "CuspsWarning", "DivergenceError"),
+    "models.lasso": ("lasso",),
+    "models.quantile": ("quantile_regression",),
+    "models.storage": ("load",),
+    "models.trend": ("trend_filter",),
+    "samplers.gibbs": ("Gibbs",),
+    "targets.unknown": ("unknown",),
+    "errors": (
+        "DataWarning",
+        "BiasWarning",
+        "ConvergenceWarning",
+        "CuspsWarning",
+        "DivergenceError",
+    ),
     "run.sample": ("sample",),
     "samplers.hmc": ("HMC", "MALA"),
     "samplers.ula": ("ULA",),

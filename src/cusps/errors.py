@@ -13,5 +13,9 @@ class BiasWarning(CuspsWarning):
     """An approximate sampler's own error is large, however long it runs."""
 
 
+class DataWarning(CuspsWarning):
+    """Some of the data was left out."""
+
+
 class DivergenceError(ArithmeticError):
     """A chain blew up or left the region where the potential is finite."""

@@ -12,6 +12,7 @@ from cusps.tuning.choice import TUNERS
 
 # Each sampler with the error it is allowed beyond Monte Carlo's, as a share of an sd.
 SAMPLERS = {
+    "Gibbs": (cusps.Gibbs(), 0.0),
     "HMC": (cusps.HMC(), 0.0),
     "MALA": (cusps.MALA(), 0.0),
     "Proximal": (cusps.Proximal(), 0.01),
@@ -24,12 +25,20 @@ def case(request):
     return SAMPLERS[request.param]
 
 
+def skip_if_unsuited(sampler, target):
+    if isinstance(sampler, cusps.Gibbs) and isinstance(target, Potential):
+        with pytest.raises(TypeError, match="Potential is not"):
+            cusps.sample(target, sampler, init=0.0)
+        pytest.skip("refused by name")
+
+
 def test_every_sampler_is_covered():
     assert {type(sampler) for sampler, _ in SAMPLERS.values()} == set(TUNERS)
 
 
 @pytest.mark.parametrize("target", [kink(), Potential(lambda x: jnp.abs(x) + (x - 1) ** 2 / 2)])
 def test_one_kink_started_on_it(case, target):
+    skip_if_unsuited(case[0], target)
     trace = cusps.sample(target, case[0], init=0.0, ess=10_000, seed=0)
     x = draws_of(trace)
     assert_moments(x, support.KINK_MEAN, support.KINK_VARIANCE, case[1])
@@ -41,6 +50,7 @@ def test_one_kink_started_on_it(case, target):
 
 @pytest.mark.parametrize("target", [terms.Norms(), Potential(jnp.linalg.norm)])
 def test_a_norm_started_at_its_tip(case, target):
+    skip_if_unsuited(case[0], target)
     x = draws_of(cusps.sample(target, case[0], init=np.zeros(2), ess=3000, seed=0))
     assert_moments(x, 0.0, 3.0, case[1])
     assert_mean(np.linalg.norm(x, axis=-1), 2.0, case[1])

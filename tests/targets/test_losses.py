@@ -44,7 +44,8 @@ def test_posterior_matches_quadrature(name):
         lambda x: 1.7 * LOSSES[name][1](x @ MATRIX.T - OFFSET) + (x**2).sum(1) / 4,
         *[np.linspace(-9, 9, 901)] * 2,
     )
-    assert_moments(draws_of(cusps.sample(target, draws=4000, seed=0)), mean, variance)
+    for sampler in [cusps.HMC()] + [cusps.Gibbs()] * target.parts[0].has_mixture:
+        assert_moments(draws_of(cusps.sample(target, sampler, ess=20_000, seed=0)), mean, variance)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -64,6 +65,13 @@ def test_smoothed_moments_match_quadrature(name):
     expected = [values @ (weights * h) for h in (1, z / 0.7, (z**2 - 1) / 0.49)]
     tolerance = 0.02 if name == "Logistic" else 1e-6  # MacKay's formula is an approximation.
     np.testing.assert_allclose(make(name).smoothed(mean, sd), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", [n for n in LOSSES if issubclass(getattr(terms, n), Elementwise)])
+@given(v=st.floats(-40, 40), step=st.floats(0.01, 30))
+def test_proximal_map(name, v, step):
+    r = make(name).prox(np.array([v]), np.array([step])) + np.array([0, -1e-3, 1e-3])
+    assert (step * LOSSES[name][1](r[:, None]) + (r - v) ** 2 / 2).argmin() == 0
 
 
 @pytest.mark.parametrize("name", LOSSES)

@@ -77,7 +77,7 @@ def test_strong_correlation_in_a_function():
 def test_past_the_dense_limit_with_a_sparse_operator():
     scales = np.geomspace(0.01, 100, 1100)
     target = terms.Quadratic(sparse.diags_array(1 / scales), offset=3.0)
-    z = draws_of(cusps.sample(target, seed=0)) / scales - 3
+    z = draws_of(cusps.sample(target, cusps.HMC(), seed=0)) / scales - 3
     assert_moments(z[..., ::100], 0.0, 1.0)
 
 

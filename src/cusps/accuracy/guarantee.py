@@ -90,6 +90,8 @@ def guarantee(
     """
     target = as_target(target)
     step_size = None if step_size is None else checks.number("step_size", step_size)
+    if any(part.unknowns for part in target.parts):
+        return Guarantee(None, "No theorem applies: with unknown weights U is not convex.")
     claims = strong_convexity, growth, lipschitz
     if all(isinstance(part, Term) for part in target.parts):
         if any(claim is not None for claim in claims):

@@ -5,10 +5,12 @@ import warnings
 
 import typer
 
+from cusps.cli.models import lasso, predict, quantile, trend
 from cusps.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(study)
+for command in quantile, lasso, trend, predict, study:
+    app.command()(command)
 
 
 @app.callback()

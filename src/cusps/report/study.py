@@ -1,5 +1,7 @@
 """The plots of a convergence study."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,20 +9,25 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 
+def label_steps(axes: Axes, steps: Any) -> None:
+    axes.set_xticks(steps, [f"{step:.2g}" for step in steps])
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("step size")
+
+
 def draw_orders(axes: Axes, table: pd.DataFrame, orders: pd.DataFrame) -> None:
     """Each column against the step, under lines of the two theorems' slopes."""
     steps = table.index.to_numpy()
     for name in table.columns[(table > 0).all()]:
-        label = "share of time across a kink" if name == "across" else name
+        label = "across" if name == "across" else name
         style = "s:" if name == "across" else "o-"
         axes.loglog(steps, table[name], style, label=f"{label}: {orders.loc[name, 'order']:.2f}")
     top = 1.3 * table.filter(like="L").iloc[0].max()
     for order, label, style in (0.5, "slope 1/2", "--"), (0.25, "slope 1/4", "-."):
         axes.loglog(steps, top * (steps / steps[0]) ** order, style, color="grey", label=label)
-    axes.set_xticks(steps, [f"{step:.2g}" for step in steps])
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set(xlabel="step size", ylabel="largest error over time")
-    axes.legend(fontsize="x-small")
+    label_steps(axes, steps)
+    axes.set_ylabel("largest error" + ("; time across a kink" if "across" in table else ""))
+    axes.legend(fontsize="x-small", loc="lower right", title="order", title_fontsize="x-small")
 
 
 def plot_study(table: pd.DataFrame, orders: pd.DataFrame, curves: pd.DataFrame) -> Figure:

@@ -12,6 +12,7 @@ from cusps.chains.group import Draws
 from cusps.run.diagnostics import Verdict, diagnose
 
 INTERRUPTED = "it was interrupted"
+_AMPLE_NUMBERS = 10**8  # Past this, keep little more than the ESS needs.
 _FIRST_LOOK = 256  # draws a chain
 
 
@@ -84,7 +85,9 @@ class Collection:
         Slow chains are thinned on the way, so memory follows `ess` and not the length of the run.
         """
         began, deadline = self.chains.iterations, time.monotonic() + max_seconds
-        most_kept = min(room, max(4096, math.ceil(16 * ess / self.chains.count)))
+        least, numbers = math.ceil(ess / self.chains.count), self.chains.frame.centre.size
+        ample = min(max(4096, 16 * least), _AMPLE_NUMBERS // (numbers * self.chains.count))
+        most_kept = min(room, max(ample, 4 * least, 2 * _FIRST_LOOK))
         length = min(max(_FIRST_LOOK, math.ceil(2 * ess / self.chains.count)), most_kept)
         while True:
             self.extend(length - len(self), deadline)

@@ -50,7 +50,7 @@ def diagnose(x: np.ndarray, wanted: float, workers: Workers) -> Verdict:
         order, settling = np.argsort(-spread_ratio(spaced)), _settling(spaced)
         found = []
         for used, coordinates in (spaced, order[:_SUSPECTS]), (spaced[:few], order[_SUSPECTS:]):
-            found += workers.map(_measure, [used[:, :, j] for j in coordinates])
+            found += workers.map(measure, [used[:, :, j] for j in coordinates])
             ess, r_hat = np.transpose(found)
             worst = order[r_hat.argmax()]
             verdict = Verdict(float(ess.min()), float(r_hat.max()), wanted, worst, settling)
@@ -70,7 +70,7 @@ def _settling(x: np.ndarray) -> bool:
     return bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
 
 
-def _measure(draws: np.ndarray) -> tuple[float, float]:
+def measure(draws: np.ndarray) -> tuple[float, float]:
     """The ESS and R-hat of one coordinate, as in ArviZ but ranking the draws only once for both."""
     from arviz_stats.base import array_stats
 

@@ -8,18 +8,21 @@ import numpy as np
 
 from cusps.run.collect import Collection
 from cusps.run.diagnostics import R_HAT_LIMIT, Verdict
-from cusps.targets.operators import Shape
+from cusps.tuning.problem import Problem
 
 if TYPE_CHECKING:
     import xarray
 
 
-def complaint(collection: Collection, verdict: Verdict, shape: Shape) -> str | None:
+def complaint(collection: Collection, verdict: Verdict, problem: Problem) -> str | None:
     """Why the draws should not be trusted and what to do, or None if they can be."""
     if verdict.converged:
         return None
-    index = ", ".join(map(str, np.unravel_index(verdict.coordinate, shape)))
-    name = f"x[{index}]" if shape else "x"
+    if (past_x := verdict.coordinate - math.prod(problem.shape)) >= 0:
+        name = problem.unknowns[past_x]
+    else:
+        index = ", ".join(map(str, np.unravel_index(verdict.coordinate, problem.shape)))
+        name = f"x[{index}]" if index else "x"
     if len(collection) < 8:
         found, advice = "there are too few draws to judge", "Run for longer"
     elif verdict.settling:
@@ -45,15 +48,20 @@ def complaint(collection: Collection, verdict: Verdict, shape: Shape) -> str | N
     return f"{found}.{ended} {advice}"
 
 
-def to_datatree(collection: Collection, shape: Shape, attrs: dict[str, Any]) -> "xarray.DataTree":
+def to_datatree(
+    collection: Collection, problem: Problem, attrs: dict[str, Any]
+) -> "xarray.DataTree":
     import xarray
 
     stats = dict(collection.draws)
-    x = stats.pop("position")
+    shape = problem.shape
+    x, logs = np.split(stats.pop("position"), [math.prod(shape)], axis=2)
     coords = {"chain": np.arange(len(x)), "draw": np.arange(x.shape[1])}
     axes = {f"x_dim_{axis}": np.arange(length) for axis, length in enumerate(shape)}
     library = {"inference_library": "cusps", "inference_library_version": version("cusps")}
     posterior = {"x": ((*coords, *axes), x.reshape(x.shape[:2] + shape))}
+    for index, name in enumerate(problem.unknowns):
+        posterior[name] = (tuple(coords), np.exp(logs[..., index]))
     sample_stats = {name: (tuple(coords), rows) for name, rows in stats.items()}
     return xarray.DataTree.from_dict(
         {

@@ -16,7 +16,7 @@ from cusps.run.progress import Progress
 from cusps.run.result import complaint, to_datatree
 from cusps.samplers.base import Sampler
 from cusps.targets.target import Target, as_target
-from cusps.tuning.choice import TUNERS, choose
+from cusps.tuning.choice import TUNERS, check_fit, choose
 from cusps.tuning.problem import make_problem
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def sample(
             it may instead hold one start a chain along its first axis.
         draws: iterations kept a chain. Left out, the run goes on until it has converged.
         warmup: iterations discarded a chain. Left out, as many as tuning needs.
-        chains: 16 by default. Every eight can use a core, and fewer than 16 use two.
+        chains: 16 by default, and 4 for Gibbs. Every eight can use a core; fewer than 16 use two.
         ess: the bulk and tail effective sample size that every coordinate must reach for the run
             to count as converged, 1000 by default. R-hat must also be under 1.01.
         inverse_temperature: the factor beta on U.
@@ -61,7 +61,8 @@ def sample(
         `sampler`, `accuracy` and `converged`. Ctrl-C returns the draws made so far.
     """
     target = as_target(target)
-    sampler = choose(target, sampler)
+    if sampler is not None:
+        check_fit(target, sampler)
     draws = None if draws is None else checks.count("draws", draws)
     warmup = None if warmup is None else checks.count("warmup", warmup, least=0)
     ess = 1000.0 if ess is None else checks.number("ess", ess)
@@ -71,7 +72,10 @@ def sample(
     with open_workers(seed) as workers, closing(Progress(progress)) as bar:
         problem = make_problem(target, workers, init, chains, inverse_temperature)
         problem = replace(problem, warmup=warmup, draws=draws, ess=ess, max_seconds=max_seconds)
-        shape, room = problem.shape, room_for_draws(problem.chains, problem.size, draws)
+        sampler = sampler or choose(target, problem)
+        if chains is None and (problem.init is None or len(problem.init) == 1):
+            problem = replace(problem, chains=sampler.chains)
+        room = room_for_draws(problem.chains, problem.size, draws)
         workers.on_advance = bar.advance
         workers.while_compiling = lambda: [import_module(m) for m in ("xarray", "arviz_stats.base")]
         tuned = TUNERS[type(sampler)](sampler, problem)
@@ -91,7 +95,7 @@ def sample(
         verdict = verdict or collection.judge(ess)
         review = tuned.review(collection.draws, collection.stopped_by == INTERRUPTED)
 
-    trouble = tuned.fault or review.fault or complaint(collection, verdict, shape)
+    trouble = tuned.fault or review.fault or complaint(collection, verdict, problem)
     if trouble:
         warnings.warn(f"Not converged: {trouble}.", ConvergenceWarning, stacklevel=2)
     if review.bias:
@@ -107,4 +111,4 @@ def sample(
         "inverse_temperature": problem.inverse_temperature,
         "seed": seed,
     }
-    return to_datatree(collection, shape, attrs | tuned.attrs | review.attrs)
+    return to_datatree(collection, problem, attrs | tuned.attrs | review.attrs)

@@ -85,6 +85,8 @@ def convergence_study(
         chains: how many pairs are averaged, 256 by default.
     """
     target = as_target(target)
+    if any(part.unknowns for part in target.parts):
+        raise ValueError("a study needs known weights")
     powers = np.unique(checks.finite_array("p", p))
     if powers[0] < 1:
         raise ValueError(f"p must be at least 1, not {powers[0]:g}")

@@ -9,6 +9,7 @@ from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
 from cusps.targets.operators import Dense
 from cusps.targets.piecewise import PiecewiseLinear
+from cusps.targets.scaled import Scaled
 from cusps.targets.shortcuts import Gram, framed, point_cloud, screened
 from cusps.targets.target import Part, Piece, total
 from cusps.targets.term import Term
@@ -31,6 +32,14 @@ class Energy(Node):
         self.of_x: list[Piece] = []
         size, quadratics = frame.centre.size, []
         for part in parts:
+            if fitted and isinstance(part, Scaled):
+                # The fit keeps x apart from the weights, so each piece has its own shortcuts.
+                cut = size - len(part.names)
+                of_x = Frame(frame.centre[:cut], frame.factor[:cut, :cut])
+                pieces = [Energy([p], of_x, fitted=True, softness=softness) for p in part.pieces]
+                of_theta = Frame(frame.centre[cut:], frame.factor[cut:, cut:])
+                self.of_z.append(part.replace(pieces=pieces, frame=of_theta))
+                continue
             if softness and isinstance(part, PiecewiseLinear):
                 part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))
             dense = isinstance(part, Term) and isinstance(part.operator, Dense)
@@ -55,3 +64,5 @@ class Energy(Node):
         more, slope = total(self.of_x, x)
         pulled_back = factor.adjoint(slope) if factor else self.frame.factor[:, None] * slope
         return value + more, gradient + pulled_back
+
+    evaluate = __call__

@@ -20,6 +20,8 @@ class PiecewiseLinear(Elementwise):
     """
 
     kink = 0.0
+    degree: int | None = 1
+    has_mixture = mixed = True
     sharpness: np.ndarray | None = None
 
     def softened(self, width: np.ndarray) -> Self:
@@ -54,6 +56,21 @@ class PiecewiseLinear(Elementwise):
             side = jnp.clip(gap * self.sharpness[:, None], -1, 1)
             slope = (right + left + (right - left) * side) / 2
         return jnp.maximum(left * gap, right * gap), slope
+
+    def mixture_size(self, x: jax.Array) -> jax.Array:
+        left, right = self.slopes
+        return self.weight[:, None] * (right - left) / 2 * jnp.abs(self.residual(x) - self.kink)
+
+    def as_gaussian(self, scale: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+        left, right = self.slopes
+        rate, skew = (
+            scale * self.weight[:, None] * (right - left) / 2,
+            (right + left) / (right - left),
+        )
+        return rate / jnp.sqrt(variance), self.offset[:, None] + self.kink - skew * variance / rate
+
+    def prox(self, v: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return v - np.clip(v - self.kink, step * self.slopes[0], step * self.slopes[1])
 
     def smoothed(self, mean: np.ndarray, sd: np.ndarray) -> Moments:
         left, right = self.slopes

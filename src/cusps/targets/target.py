@@ -89,6 +89,8 @@ class Target:
         return gradient(off_kinks(point.reshape(1, -1), gradient)).reshape(point.shape)
 
     def _at(self, x: Any) -> tuple[np.ndarray, list["Part"]]:
+        if any(part.unknowns for part in self.parts):
+            raise TypeError("this target has unknown weights, so x alone does not give its value")
         point = checks.finite_array("x", x)
         if self.shape not in (None, point.shape):
             raise ValueError(f"x has shape {point.shape}, but the terms need {self.shape}")
@@ -114,6 +116,7 @@ class Part(Target, Node, ABC):
     """One summand as the user wrote it. `bind` makes it a `Piece`."""
 
     weight: Any
+    unknowns: Any = ()  # pairs of a prior and a power, if the weight is unknown
 
     @property
     def parts(self) -> tuple["Part", ...]:
@@ -130,6 +133,13 @@ class Part(Target, Node, ABC):
     @property
     def gradient_only(self) -> bool:
         return False
+
+    def tempered(self, beta: float) -> Self:
+        return self.replace(weight=beta * self.weight)
+
+    def normaliser(self, bound: Any) -> float:
+        """The power of the weight in the normalising constant, given the bound copy."""
+        raise NotImplementedError
 
     def try_at(self, x: np.ndarray) -> None:
         """Run now whatever compiled code would call back, so that its errors come out plainly."""

@@ -9,6 +9,7 @@ import numpy as np
 from cusps import checks
 from cusps.targets.operators import Matrix, Shape, as_operator
 from cusps.targets.target import Part, Target
+from cusps.targets.unknown import Weight
 
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -18,10 +19,20 @@ class Term(Part):
 
     largest_slope: Any = 1.0  # of the loss
     largest_curvature: Any = 0.0  # of the loss, between its kinks
+    degree: int | None = None  # k, if loss(c r) = c^k loss(r); an unknown weight needs it
+    has_mixture = False  # whether exp(-loss) is Gaussian, or a mixture of Gaussians
+    mixed = False  # whether it is a mixture
 
     def __init__(self, operator: Any = None, *, offset: Any = 0.0, weight: Any = 1.0) -> None:
         self.operator = as_operator(f"the operator of {self.name}", operator)
         self.offset = self._checked("offset", offset)
+        self.unknowns, self.count = (), None
+        if isinstance(weight, Weight):
+            if self.degree is None:
+                raise TypeError(
+                    f"the weight of {self.name} cannot be unknown: it is no scale family"
+                )
+            self.unknowns, self.count, weight = weight.powers, weight.count, weight.factor
         self.weight = self._checked("weight", weight)
         if (self.weight < 0).any():
             raise ValueError(
@@ -37,6 +48,8 @@ class Term(Part):
     def bind(self, shape: Shape) -> Self:
         residual, losses = self._check_shapes(shape)
         return self.replace(
+            unknowns=(),
+            count=None,
             offset=np.broadcast_to(self.offset, residual).ravel(),
             weight=np.broadcast_to(self.weight, losses).ravel(),
         )
@@ -52,6 +65,19 @@ class Term(Part):
     @abstractmethod
     def loss_shape(self, residual: Shape) -> Shape:
         """The shape of the array of losses, and so of an array of weights."""
+
+    def normaliser(self, bound: Self) -> float:
+        rows = np.count_nonzero(bound.per_row(bound.weight)) if self.count is None else self.count
+        return rows / (self.degree or 1)
+
+    def mixture_size(self, x: jax.Array) -> jax.Array:
+        """a |r| for each loss, where the weighted loss is a |r| plus a linear part."""
+        raise NotImplementedError
+
+    def as_gaussian(self, scale: jax.Array, variance: Any) -> tuple[jax.Array, jax.Array]:
+        """s and t, with `scale` times the term equal to |s (operator @ x - t)|^2 / 2 given the
+        mixing variances, up to a constant that is free of `scale`."""
+        raise NotImplementedError
 
     def kink_set(self, size: int) -> str | None:
         """A word for the shape of a bound term's kinks in x, or None if it has none."""
@@ -116,6 +142,10 @@ class Elementwise(Term):
 
         This steers tuning only, so an approximation costs speed and never accuracy.
         """
+
+    @abstractmethod
+    def prox(self, v: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """The r that minimises step * loss(r) + (r - v)^2 / 2."""
 
     @property
     def implied_shape(self) -> Shape | None:

@@ -2,6 +2,7 @@
 
 A kink has no Hessian, but its mean under a Gaussian has. The fit minimises
 E U(x) - log det(factor) over x = centre + factor @ z, with z standard normal, by Newton steps.
+Unknown weights are set to their likeliest values before each step.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from cusps.targets.frame import DENSE_LIMIT, Frame
 from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.scaled import Scaled
 from cusps.targets.target import Part
 from cusps.targets.term import Elementwise, Term, normal_matrix
 
@@ -34,6 +36,10 @@ def least_squares(terms: Sequence[Term], size: int) -> Frame:
 
 def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
     """The fit, or None if the parts do not allow one or it does not settle."""
+    scaled = parts[0] if isinstance(parts[0], Scaled) else None
+    if scaled:
+        parts, size = scaled.pieces, size - len(scaled.names)
+    theta = np.zeros(len(scaled.names) if scaled else 0)
     terms = [part for part in parts if isinstance(part, Elementwise)]
     entries = size * sum(term.offset.size for term in terms)
     if len(terms) < len(parts) or size > DENSE_LIMIT or entries > _MOST_ENTRIES:
@@ -42,11 +48,22 @@ def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
     rows = [_Rows(term, frame) for term in terms]
     identity = np.eye(size)
     for iteration in range(_ITERATIONS):
-        moments = [row.expand(frame) for row in rows]
-        value, gradient, hessian = (sum(column) for column in zip(*moments, strict=True))
-        if not np.isfinite(hessian).all():
+        values, gradients, hessians = map(
+            np.array, zip(*(r.expand(frame) for r in rows), strict=True)
+        )
+        if not np.isfinite(hessians).all():
             return None
-        settled = max(np.abs(gradient).max(), np.abs(hessian - identity).max()) < _TOLERANCE
+        scales, before = np.ones(len(rows)), theta
+        if scaled:
+            theta, of_theta = scaled.likeliest(values, theta)
+            if np.abs(theta).max() > 200:
+                return None
+            scales = np.exp(scaled.powers @ theta)
+        value, gradient, hessian = (
+            np.tensordot(scales, a, 1) for a in (values, gradients, hessians)
+        )
+        misfit = gradient, hessian - identity, theta - before
+        settled = max(np.abs(a).max(initial=0) for a in misfit) < _TOLERANCE
         # Keeping some of the old precision bounds the growth of a direction with no curvature yet.
         damping = 0.1 if iteration < 20 else 0.6
         try:
@@ -55,12 +72,19 @@ def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
             return None
         step = -root @ (gradient @ root)
         for _ in range(40):
-            if settled or sum(row.value_after(step) for row in rows) <= value + 1e-12 * abs(value):
+            if settled or scales @ [r.value_after(step) for r in rows] <= value + 1e-12 * abs(
+                value
+            ):
                 break
             step /= 2
         for row in rows:
             row.move(step)
         frame = frame.then(Frame(step, root))
+        if settled and scaled:
+            from scipy.linalg import block_diag
+
+            factor = block_diag(frame.factor, _inverse_root(of_theta))
+            return Frame(np.concatenate([frame.centre, theta]), factor)
         if settled:
             return frame
     return None

@@ -41,7 +41,7 @@ def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     if isinstance(sampler, MALA):
         tuner.settle_one_step()
     elif not fault:
-        softened = any(isinstance(part, PiecewiseLinear) for part in problem.parts)
+        softened = any(isinstance(part, PiecewiseLinear) for part in problem.terms)
         goal = 0.75 if softened else 0.65  # A sharp kink makes acceptance dearer.
         if softened:
             tuner.settle_step_size(goal, rounds=3)

@@ -13,6 +13,7 @@ from cusps.chains.chains import Chains
 from cusps.chains.group import Draws
 from cusps.chains.workers import Workers
 from cusps.targets.operators import Shape
+from cusps.targets.scaled import Scaled
 from cusps.targets.target import Part, Target
 from cusps.targets.term import shape_of
 
@@ -34,12 +35,22 @@ class Problem:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """Of a chain's position: x, then the logarithms of the unknown weights."""
+        return math.prod(self.shape) + len(self.unknowns)
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        return self.parts[0].names if isinstance(self.parts[0], Scaled) else ()
+
+    @property
+    def terms(self) -> list[Any]:
+        """The bound parts, with any unknown weights set to 1."""
+        return self.parts[0].pieces if isinstance(self.parts[0], Scaled) else self.parts
 
     @cached_property
     def tempered(self) -> list[Part]:
         """The parts of beta U."""
-        return [part.replace(weight=part.weight * self.inverse_temperature) for part in self.parts]
+        return [part.tempered(self.inverse_temperature) for part in self.parts]
 
 
 @dataclass
@@ -93,4 +104,9 @@ def make_problem(
             part.try_at(starts[0, ...])
         starts = starts.reshape(len(starts), -1)
     parts = [part.bind(shape) for part in target.parts]
+    if any(part.unknowns for part in target.parts):
+        if not target.has_value:
+            raise TypeError("unknown weights need the value of every part, not only its gradient")
+        parts = [scaled := Scaled(target.parts, parts)]
+        starts = None if starts is None else np.pad(starts, [(0, 0), (0, len(scaled.names))])
     return Problem(parts, shape, starts, beta, count, workers)

@@ -16,10 +16,11 @@ def rough_centre(problem: Problem) -> np.ndarray:
     """A point to start around when there is no Gaussian fit."""
     if problem.init is not None:
         return problem.init.mean(0)
-    terms = [part for part in problem.tempered if isinstance(part, Term)]
-    if not terms or problem.size > DENSE_LIMIT:
-        return np.zeros(problem.size)
-    return least_squares(terms, problem.size).centre
+    terms = [part for part in problem.terms if isinstance(part, Term)]
+    size, centre = problem.size - len(problem.unknowns), np.zeros(problem.size)
+    if terms and size <= DENSE_LIMIT:
+        centre[:size] = least_squares(terms, size).centre
+    return centre
 
 
 def start_spread(chains: Chains, problem: Problem, fit: Frame | None) -> None:

@@ -8,6 +8,7 @@ class Hinge(PiecewiseLinear):
     """
 
     kink = 1.0
+    degree = None  # exp(-loss) has no finite integral
 
     @property
     def slopes(self) -> tuple[float, float]:

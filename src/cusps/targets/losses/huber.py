@@ -31,6 +31,9 @@ class Huber(Elementwise):
         slope = jnp.clip(r, -self.delta, self.delta)
         return slope * (r - slope / 2), slope
 
+    def prox(self, v: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return v - step * np.clip(v / (1 + step), -self.delta, self.delta)
+
     def smoothed(self, mean: np.ndarray, sd: np.ndarray) -> Moments:
         # For r < 0, h(r) = (max(0, r + delta)^2 - max(0, r - delta)^2 - delta^2) / 2 - delta r has
         # no large terms that cancel, and h is even.

@@ -11,5 +11,20 @@ class Norms(Radial):
     then follow the sorted labels.
     """
 
+    degree = 1
+    has_mixture = mixed = True
+
     def profile(self, norm: jax.Array) -> tuple[jax.Array, jax.Array]:
         return norm, jnp.ones_like(norm)
+
+    def normaliser(self, bound: "Norms") -> float:
+        if self.groups is None or self.count is not None:
+            return super().normaliser(bound)
+        return int((bound.weight[self.groups] > 0).sum())  # The bound rows include padding.
+
+    def mixture_size(self, x: jax.Array) -> jax.Array:
+        return self.weighted(self.residual(x))[0]
+
+    def as_gaussian(self, scale: jax.Array, variance: jax.Array) -> tuple[jax.Array, jax.Array]:
+        s = scale * self.weight[:, None] / jnp.sqrt(variance)
+        return jnp.repeat(s, self.offset.size // len(s), axis=0), jnp.asarray(self.offset)[:, None]

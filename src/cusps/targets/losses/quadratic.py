@@ -1,3 +1,5 @@
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -9,6 +11,14 @@ class Quadratic(Elementwise):
 
     largest_slope = np.inf
     largest_curvature = 1.0
+    degree = 2
+    has_mixture = True
+
+    def as_gaussian(self, scale: jax.Array, variance: None) -> tuple[Any, Any]:
+        return (scale * self.weight[:, None]) ** 0.5, self.offset[:, None]
+
+    def prox(self, v: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return v / (1 + step)
 
     def loss(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
         return r**2 / 2, r

@@ -1,0 +1,217 @@
+"""What all fits share. A fit is a view of its `trace`, which holds everything that it needs."""
+
+import inspect
+import os
+import secrets
+from abc import ABC, abstractmethod
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from cusps import checks
+from cusps.models.design import Design
+from cusps.run.diagnostics import measure
+from cusps.run.sample import sample
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+_MOST_NUMBERS = 5 * 10**8
+
+
+class Fit(ABC):
+    model: ClassVar[str]
+
+    def __init__(self, trace: xr.DataTree) -> None:
+        trace.attrs |= {"model": self.model, "format_version": FORMAT_VERSION}
+        trace.attrs.setdefault("cusps_version", version("cusps"))
+        self.trace = trace
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.trace.attrs["converged"])
+
+    @property
+    def title(self) -> str:
+        return f"{self.model}: {self.trace.attrs['formula']}"
+
+    @property
+    def verdict(self) -> str:
+        """One line on how far to trust the fit."""
+        return "{}: ESS at least {ess:,.0f}, R-hat at most {r_hat:.3f} ({sampler}).".format(
+            "Converged" if self.converged else "NOT converged", **self.trace.attrs
+        )
+
+    @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """Means, sds, 95% intervals and diagnostics."""
+
+    @abstractmethod
+    def predict(self, data: Any = None) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def plot(self) -> "Figure": ...
+
+    @abstractmethod
+    def _pointwise(self) -> xr.DataArray: ...
+
+    def log_likelihood(self) -> xr.DataTree:
+        """A copy of `trace` with the pointwise log-likelihood, for ArviZ's `loo` and `compare`."""
+        posterior, rows = self.trace["posterior"], self.trace["constant_data"].sizes["row"]
+        numbers = rows * posterior.sizes["chain"] * posterior.sizes["draw"]
+        if numbers > _MOST_NUMBERS:
+            raise MemoryError(f"the pointwise log-likelihood would take {8 * numbers / 1e9:.0f} GB")
+        trace = self.trace.copy()
+        trace["log_likelihood"] = xr.Dataset({"y": self._pointwise()})
+        return trace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write netCDF, with the columns used. A failure leaves any old file whole."""
+        path = Path(path)
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"cannot save {path.name}: there is no folder {path.parent}")
+        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+        try:
+            self.trace.to_netcdf(partial, engine="h5netcdf")
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n\n{as_text(self.summary())}\n\n{self.verdict}"
+
+
+def as_text(table: pd.DataFrame) -> str:
+    formats: Any = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
+    return table.to_string(
+        max_rows=60, min_rows=20, float_format="{:.4g}".format, formatters=formats
+    )
+
+
+class Regression(Fit):
+    """A fit whose `posterior["coefficients"]` multiply the design of a formula."""
+
+    def __init__(self, trace: xr.DataTree, design: Design | None = None) -> None:
+        super().__init__(trace)
+        if design is not None:
+            trace.attrs |= {"formula": design.formula.text, "rows_dropped": design.dropped}
+            trace["constant_data"] = store_table(design.table)
+            self.design = design
+
+    @cached_property
+    def design(self) -> Design:
+        table = read_table(self.trace["constant_data"])
+        own = [name for name in table.columns if not name.startswith("(")]
+        extra = {name[1:-1]: table[name] for name in table.columns if name not in own}
+        design = Design(self.trace.attrs["formula"], table[own], extra)
+        if design.names != list(self.trace["posterior"]["term"].values):
+            raise ValueError("the formula and data in this fit do not give its terms")
+        return design
+
+    def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
+        return (
+            (self.design.X, self.design.table.index) if data is None else self.design.matrix(data)
+        )
+
+
+def check_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Options for `sample`, with the seed fixed so that it can be recorded."""
+    allowed = set(inspect.signature(sample).parameters) - {"target", "init", "inverse_temperature"}
+    if unknown := options.keys() - allowed:
+        raise TypeError(
+            f"unknown option {min(unknown)!r}; sampling takes {', '.join(sorted(allowed))}"
+        )
+    seed = options.get("seed")
+    return options | {
+        "seed": secrets.randbits(62) if seed is None else checks.count("seed", seed, least=0)
+    }
+
+
+def join_runs(traces: list[xr.DataTree]) -> tuple[list[dict[str, np.ndarray]], dict[str, Any]]:
+    """Several runs' draws, thinned evenly to the shortest; and their joint verdict."""
+    length = min(trace["posterior"].sizes["draw"] for trace in traces)
+    draws = []
+    for trace in traces:
+        total = trace["posterior"].sizes["draw"]
+        kept = slice(None) if total == length else np.arange(length) * total // length
+        draws.append(
+            {str(name): a.values[:, kept] for name, a in trace["posterior"].data_vars.items()}
+        )
+    attrs = [trace.attrs for trace in traces]
+    return draws, {
+        "sampler": ", ".join(sorted({a["sampler"] for a in attrs})),
+        "accuracy": attrs[0]["accuracy"],
+        "converged": min(a["converged"] for a in attrs),
+        "ess": min(a["ess"] for a in attrs),
+        "r_hat": max(a["r_hat"] for a in attrs),
+        "seed": attrs[0]["seed"],
+    }
+
+
+def make_trace(
+    variables: dict[str, Any], coords: dict[str, Any], attrs: dict[str, Any]
+) -> xr.DataTree:
+    """`variables` map names to (dimensions after chain and draw, draws)."""
+    arrays = {name: (("chain", "draw", *dims), a) for name, (dims, a) in variables.items()}
+    chains, draws = next(iter(arrays.values()))[1].shape[:2]
+    posterior = xr.Dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(draws), **coords})
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "posterior": posterior})
+
+
+def describe(draws: np.ndarray, index: Any) -> pd.DataFrame:
+    """The summary of each quantity in (chain, draw, ...)."""
+    draws = draws.reshape(*draws.shape[:2], -1)
+    table = intervals(draws.reshape(-1, draws.shape[2]), index)
+    short = draws.shape[1] < 8
+    table[["ess", "r_hat"]] = [(np.nan,) * 2 if short else measure(d.T) for d in draws.T]
+    return table
+
+
+def intervals(values: np.ndarray, index: Any = None) -> pd.DataFrame:
+    """The mean, sd and 95% interval of each column."""
+    lower, upper = np.quantile(values, [0.025, 0.975], axis=0)
+    columns = {"mean": values.mean(0), "sd": values.std(0), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, index)
+
+
+def predicted(X: np.ndarray, coefficients: np.ndarray, link: Any = lambda a: a) -> pd.DataFrame:
+    """`intervals` of link(X @ coefficients) over (chain, draw, term), a block of rows at a time."""
+    draws = coefficients.reshape(-1, coefficients.shape[-1])
+    draws = draws[:: max(len(draws) // 4096, 1)]
+    blocks = (link(X[start : start + 512] @ draws.T).T for start in range(0, max(len(X), 1), 512))
+    return pd.concat([intervals(block) for block in blocks], ignore_index=True)
+
+
+def store_table(table: pd.DataFrame) -> xr.Dataset:
+    """Columns go by number, since netCDF restricts names. Text is stored as codes and levels."""
+    stored = xr.Dataset()
+    for number, (name, column) in enumerate(table.items()):
+        values = column.to_numpy()
+        if column.dtype.kind not in "biufM":
+            category = column.astype("category").cat
+            values = category.codes.to_numpy()
+            stored[f"levels_{number}"] = (f"level_{number}", np.array(category.categories, str))
+        stored[f"column_{number}"] = ("row", values, {"name": name})
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            stored[f"column_{number}"].attrs["in_order"] = 1
+    return stored
+
+
+def read_table(stored: Any) -> pd.DataFrame:
+    columns = {}
+    for number in range(sum(str(key).startswith("column_") for key in stored.data_vars)):
+        array = stored[f"column_{number}"]
+        values: Any = array.values
+        if f"levels_{number}" in stored:
+            values = pd.Categorical.from_codes(values, stored[f"levels_{number}"].values.tolist())
+            values = values if "in_order" in array.attrs else values.astype(object)
+        columns[array.attrs["name"]] = values
+    return pd.DataFrame(columns)

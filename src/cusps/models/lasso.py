@@ -1,0 +1,230 @@
+"""The Bayesian lasso of Park and Casella, with other losses and penalties."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import erf, expit
+
+from cusps import checks, terms
+from cusps.models.design import Design, Standard
+from cusps.models.fit import Regression, check_options, describe, join_runs, make_trace, predicted
+from cusps.models.mode import sparse_mode
+from cusps.run.sample import sample
+from cusps.targets.target import Target
+from cusps.targets.term import Elementwise
+from cusps.targets.unknown import unknown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LOSSES = "gaussian", "laplace", "huber", "logistic", "hinge"
+_LABELLED = "logistic", "hinge"
+_HUBER = 1.345  # in sds: 95% efficient on Gaussian noise
+_VAGUE = 1e-4  # the prior precision of the intercept, where y has size 1
+
+
+def lasso(
+    formula: str,
+    data: Any,
+    penalty: float | None = None,
+    *,
+    loss: str = "gaussian",
+    groups: Any = None,
+    ridge: float = 0.0,
+    **options: Any,
+) -> "LassoFit":
+    """Fit a regression whose coefficients have Laplace priors of rate penalty / sigma.
+
+    Args:
+        penalty: Park and Casella's lambda, on centred columns of unit length. Left out, it is
+            learned under their prior, lambda^2 ~ Gamma(1, 1.78).
+        loss: "gaussian", "laplace" or "huber"; or "logistic" or "hinge" for two classes.
+        groups: True to penalise together the columns of each term, such as a category's; or lists
+            of terms that belong together.
+        ridge: the elastic net. It adds ridge * (lambda b / sigma)^2 / 2 for each coefficient b.
+        options: passed to `sample`, such as `seed` and `ess`.
+    """
+    options, ridge = check_options(options), checks.number("ridge", ridge, zero=True)
+    penalty = None if penalty is None else checks.number("penalty", penalty, zero=True)
+    if (loss := str(loss).lower()) not in LOSSES:
+        raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}")
+    design = Design(formula, data)
+    ones = np.ones(len(design.X))
+    standard = Standard(design, None if loss in _LABELLED else design.y, ones)
+    if penalty == 0:
+        design.require_full_rank()
+    if loss not in _LABELLED:
+        standard.require_noise(ones)
+    model = _Model(design, standard, _group_numbers(design, groups), ridge)
+
+    squared: Any = unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
+    precision: Any = unknown("precision") if loss in ("gaussian", "laplace") else 1.0
+    if loss == "huber":  # Its shape depends on the noise, which a Laplace fit measures robustly.
+        pilot = sample(model.target("laplace", unknown("precision"), squared), **options)
+        precision = float(pilot["posterior"]["precision"].median()) / (math.pi / 2)
+    (run,), attrs = join_runs([sample(model.target(loss, precision, squared), **options)])
+    shape = run["x"].shape[:2]
+    precision = np.broadcast_to(run.get("precision", precision), shape)
+    squared = np.broadcast_to(run.get("squared", squared), shape)
+
+    variables = {"coefficients": (("term",), standard.original(run["x"]))}
+    if penalty is None:
+        variables["penalty"] = ((), np.sqrt(squared))
+    if "precision" in run:
+        variables["sigma"] = ((), standard.scale / np.sqrt(precision))
+    attrs |= {"loss": loss, "ridge": ridge} | ({} if penalty is None else {"penalty": penalty})
+    if loss == "huber":
+        attrs["sigma"] = standard.scale / math.sqrt(precision[0, 0])
+    if loss in _LABELLED:
+        attrs["positive"] = _labels(design)[1]
+    trace = make_trace(variables, {"term": design.names}, attrs)
+    mode = model.mode(loss, float(np.median(precision)), float(np.median(squared)), run["x"])
+    trace["mode"] = xr.Dataset({"coefficients": ("term", standard.original(mode))})
+    return LassoFit(trace, design)
+
+
+class _Model:
+    def __init__(
+        self, design: Design, standard: Standard, groups: np.ndarray, ridge: float
+    ) -> None:
+        self.design, self.standard, self.groups, self.ridge = design, standard, groups, ridge
+        self.penalised = 1.0 * ~design.intercept
+        self.group_weights = np.sqrt(np.bincount(groups, self.penalised))
+        self.vague = design.intercept * _VAGUE / len(design.X)
+
+    def likelihood(self, loss: str, precision: Any) -> Elementwise:
+        X = self.standard.X
+        if loss in _LABELLED:
+            return (terms.Logistic if loss == "logistic" else terms.Hinge)(
+                _labels(self.design)[0][:, None] * X
+            )
+        if loss == "laplace":
+            return terms.L1(X, offset=self.standard.y, weight=precision**0.5)
+        if loss == "huber":
+            return terms.Huber(
+                X, offset=self.standard.y, weight=precision, delta=_HUBER / precision**0.5
+            )
+        return terms.Quadratic(X, offset=self.standard.y, weight=precision)
+
+    def target(self, loss: str, precision: Any, squared: Any) -> Target:
+        target = self.likelihood(loss, precision) + terms.Quadratic(weight=self.vague)
+        if squared == 0:
+            return target
+        rate = (precision * squared) ** 0.5
+        if len(self.group_weights) == len(self.groups):
+            target += terms.L1(weight=rate * self.penalised)
+        else:
+            target += terms.Norms(groups=self.groups, weight=rate * self.group_weights)
+        if self.ridge:
+            # The whole prior is a scale family in the rate, so the term above normalises it.
+            weight = rate**2 * (self.ridge * self.penalised)
+            target += terms.Quadratic(
+                weight=weight.counting(0) if hasattr(weight, "counting") else weight
+            )
+        return target
+
+    def mode(self, loss: str, precision: float, squared: float, draws: np.ndarray) -> np.ndarray:
+        rate = math.sqrt(precision * squared)
+        likelihood = self.likelihood(loss, precision).bind(self.groups.shape)
+        ridge = self.ridge * rate**2 * self.penalised + self.vague
+        start, tolerance = draws.mean((0, 1)), 1e-4 * np.median(draws.std((0, 1)))
+        return sparse_mode(
+            likelihood, self.groups, rate * self.group_weights, ridge, start, tolerance
+        )
+
+
+def _labels(design: Design) -> tuple[np.ndarray, str]:
+    """-1 and 1 for the two classes, and the name of the second in sorted order."""
+    values = design.response.to_numpy(float)
+    levels = np.unique(values[:, -1])
+    if values.shape[1] > 2 or len(levels) != 2:
+        raise ValueError(
+            f"this loss needs a response with two classes, and {design.response_name} has not"
+        )
+    name = (
+        design.response.columns[-1]
+        if values.shape[1] == 2
+        else f"{design.response_name} = {levels[1]:g}"
+    )
+    return np.where(values[:, -1] == levels[1], 1.0, -1.0), name
+
+
+def _group_numbers(design: Design, groups: Any) -> np.ndarray:
+    numbers = np.arange(len(design.names))
+    columns = {name: [index] for index, name in enumerate(design.names)}
+    columns |= {str(term).strip("`"): list(i) for term, i in design.spec.term_indices.items()}
+    if groups is True:
+        groups = [[str(term).strip("`")] for term in design.spec.term_indices]
+    for group in groups or []:
+        if isinstance(group, str) or not set(group) <= columns.keys():
+            raise ValueError(f"each group must be a list of the formula's terms, not {group!r}")
+        members = [i for name in group for i in columns[name] if not design.intercept[i]]
+        numbers[np.isin(numbers, numbers[members])] = min(members, default=0)
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+class LassoFit(Regression):
+    """`trace.posterior` has "coefficients", and "sigma" and "penalty" where they were learned."""
+
+    model = "lasso"
+
+    @property
+    def title(self) -> str:
+        attrs, posterior = self.trace.attrs, self.trace["posterior"]
+        notes = [
+            f"{attrs['loss']} loss" + (f" for {attrs['positive']}" if "positive" in attrs else "")
+        ]
+        for name in "penalty", "sigma":
+            if name in posterior or name in attrs:
+                notes.append(f"{name} {np.median(posterior.get(name, attrs.get(name))):.3g}")
+        return f"{super().title} ({', '.join(notes)})"
+
+    def summary(self) -> pd.DataFrame:
+        """By term. "mode" is the sparse estimate at the median penalty and sigma."""
+        draws = self.trace["posterior"]["coefficients"]
+        table = describe(draws.values, pd.Index(draws["term"].values.tolist(), name="term"))
+        table.insert(1, "mode", self.trace["mode"]["coefficients"].values)
+        return table
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """The regression function with its 95% interval: a probability for the logistic loss, and
+        for the hinge loss a margin, which is positive for the second class."""
+        X, index = self._rows(data)
+        link = expit if self.trace.attrs["loss"] == "logistic" else np.asarray
+        table = predicted(X, self.trace["posterior"]["coefficients"].values, link)
+        return table[["mean", "lower", "upper"]].set_axis(index)
+
+    def plot(self) -> "Figure":
+        """Each effect for one sd of its column, so that they can be compared."""
+        from cusps.report.fits import plot_intervals
+
+        table = self.summary().mul(self.design.X.std(0), axis=0)[~self.design.intercept]
+        return plot_intervals(
+            table, f"Effect on {self.design.response_name} of one sd of each column"
+        )
+
+    def _pointwise(self) -> xr.DataArray:
+        posterior, loss = self.trace["posterior"], self.trace.attrs["loss"]
+        if loss == "hinge":
+            raise ValueError("the hinge loss is not a likelihood; compare by prediction instead")
+        fitted = posterior["coefficients"].values @ self.design.X.T
+        if loss == "logistic":
+            values = -np.logaddexp(0, -_labels(self.design)[0] * fitted)
+        else:
+            sigma = np.asarray(posterior.get("sigma", self.trace.attrs.get("sigma")))[..., None]
+            r = np.abs(self.design.y - fitted) / sigma
+            bend = _HUBER if loss == "huber" else 50.0  # So far out, Huber's loss is the Gaussian.
+            total = (
+                math.sqrt(2 * math.pi) * erf(bend / 2**0.5) + 2 * math.exp(-(bend**2) / 2) / bend
+            )
+            slope = np.minimum(r, bend) if loss == "huber" else r
+            values = (
+                -r - math.log(2)
+                if loss == "laplace"
+                else -slope * (r - slope / 2) - math.log(total)
+            )
+            values -= np.log(sigma)
+        return xr.DataArray(values, dims=("chain", "draw", "row"))

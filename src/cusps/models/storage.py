@@ -1,0 +1,30 @@
+"""`cusps.load`."""
+
+import os
+from pathlib import Path
+
+import xarray as xr
+
+from cusps.models.fit import FORMAT_VERSION, Fit
+from cusps.models.lasso import LassoFit
+from cusps.models.quantile import QuantileFit
+from cusps.models.trend import TrendFit
+
+_KINDS = {kind.model: kind for kind in (LassoFit, QuantileFit, TrendFit)}
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `save` wrote. No code in the file is run, not even in its formula."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf") as stored:
+            trace = stored.load()
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path} is cut off, or is not a saved fit: {error}") from None
+    found = trace.attrs.get("format_version")
+    if found is None or "posterior" not in trace or "constant_data" not in trace:
+        raise ValueError(f"{path} is netCDF, but not a fit saved by cusps")
+    if found > FORMAT_VERSION or trace.attrs["model"] not in _KINDS:
+        raise ValueError(f"{path} was saved by a later cusps (format {found}); upgrade to open it")
+    return _KINDS[trace.attrs["model"]](trace)

@@ -1,0 +1,71 @@
+"""Plots of fitted models. Tables have the columns mean, lower and upper."""
+
+import math
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+_MOST_TERMS = 40
+_MOST_POINTS = 5000
+_plain_text = plt.rc_context({"text.parse_math": False})  # A column may be called "price in $".
+
+
+def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:
+    across = min(count, 3)
+    down = math.ceil(count / across)
+    size = (width * across, height * down) if count > 1 else (7.5, 4.5)
+    figure = plt.figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(down, across, number + 1) for number in range(count)]
+
+
+@_plain_text
+def plot_intervals(table: pd.DataFrame, title: str) -> Figure:
+    if len(table) > _MOST_TERMS:
+        title += f"\nthe {_MOST_TERMS} largest of {len(table):,}"
+        table = table.loc[table["mean"].abs().nlargest(_MOST_TERMS).index]
+    figure, axes = plt.subplots(figsize=(7.5, 1.6 + 0.26 * len(table)), layout="constrained")
+    rows = -np.arange(len(table))
+    axes.hlines(rows, table["lower"], table["upper"], label="95% interval")
+    axes.plot(table["mean"], rows, "o", label="mean")
+    if "mode" in table:
+        axes.plot(table["mode"], rows, "x", label="mode")
+    axes.axvline(0, color="grey", linewidth=0.8)
+    axes.set_yticks(rows, table.index.get_level_values("term"))
+    axes.set_title(title, wrap=True)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+@_plain_text
+def plot_paths(table: pd.DataFrame) -> Figure:
+    """Each coefficient against tau."""
+    terms = table.index.unique("term")
+    figure, panels = _panels(min(len(terms), _MOST_TERMS), 3.4, 2.5)
+    if len(terms) > _MOST_TERMS:
+        figure.suptitle(f"the first {_MOST_TERMS} of {len(terms):,} terms")
+    for axes, term in zip(panels, terms, strict=False):
+        path = table.xs(term, level="term")
+        axes.fill_between(path.index, path["lower"], path["upper"], alpha=0.25, linewidth=0)
+        axes.plot(path["mean"], "o-")
+        axes.set(title=term, xlabel="tau")
+    return figure
+
+
+@_plain_text
+def plot_curves(panels: dict[str, Any], xlabel: str, ylabel: str) -> Figure:
+    """For each title, the points x and y, and named curves whose tables are indexed by x."""
+    figure, all_axes = _panels(len(panels), 4.2, 2.8)
+    for axes, (title, (x, y, curves)) in zip(all_axes, panels.items(), strict=True):
+        stride = math.ceil(len(x) / _MOST_POINTS)
+        label = "data" if stride == 1 else f"one point in {stride}"
+        axes.plot(x[::stride], y[::stride], ".", color="grey", markersize=4, alpha=0.6, label=label)
+        for name, band in curves.items():
+            axes.plot(band["mean"], label=f"{name}, with 95% band")
+            axes.fill_between(band.index, band["lower"], band["upper"], alpha=0.25, linewidth=0)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        axes.set_title(title, wrap=True)
+    all_axes[0].legend(fontsize="small")
+    return figure

@@ -1,0 +1,53 @@
+"""Weights that are not known, and are sampled beside x."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cusps import checks
+
+
+@dataclass(frozen=True)
+class Prior:
+    name: str
+    shape: float
+    rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """`factor` times a product of powers of unknowns.
+
+    `count` is how many observations the term normalises for, if not one a row of positive weight.
+    """
+
+    factor: Any
+    powers: tuple[tuple[Prior, float], ...]
+    count: float | None = None
+
+    __array_ufunc__ = None  # so that `array * weight` comes here
+
+    def __mul__(self, other: Any) -> "Weight":
+        if isinstance(other, Weight):
+            return Weight(self.factor * other.factor, self.powers + other.powers)
+        return Weight(self.factor * checks.finite_array("a weight", other), self.powers)
+
+    __rmul__ = __mul__
+
+    def __pow__(self, power: float) -> "Weight":
+        return Weight(self.factor**power, tuple((u, p * power) for u, p in self.powers))
+
+    def counting(self, count: float) -> "Weight":
+        return replace(self, count=count)
+
+
+def unknown(name: str, *, shape: float = 0.0, rate: float = 0.0) -> Weight:
+    """A positive unknown with a Gamma(shape, rate) prior, for use in a term's weight.
+
+    It may be multiplied by numbers, arrays and other unknowns, and raised to a power. The term then
+    gains its normalising constant, as the density of independent rows. The default prior is
+    1 / value. Its draws are `posterior[name]`.
+    """
+    if not isinstance(name, str) or not name.isidentifier() or name in ("x", "chain", "draw"):
+        raise ValueError(f"an unknown needs a one-word name other than x, chain or draw: {name!r}")
+    shape, rate = checks.number("shape", shape, zero=True), checks.number("rate", rate, zero=True)
+    return Weight(1.0, ((Prior(name, shape, rate), 1.0),))

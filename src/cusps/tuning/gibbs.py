@@ -1,0 +1,113 @@
+"""Set up Gibbs: the solve that suits the structure, and the stride of unknown weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cusps.chains.chains import Chains
+from cusps.samplers.gibbs import Gibbs, Sweep
+from cusps.samplers.solves import MOST_BANDS, Banded, Solve, Tall, Wide, band_layout
+from cusps.targets.energy import Energy
+from cusps.targets.frame import DENSE_LIMIT, Frame
+from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.operators import Dense
+from cusps.targets.scaled import Scaled
+from cusps.targets.term import Term
+from cusps.tuning.burn_in import burn_in
+from cusps.tuning.problem import Problem, Review, Tuned
+from cusps.tuning.start import start_spread
+
+_LARGEST_SYSTEM = 5000
+_MOST_ENTRIES = 2 * 10**8
+
+
+def without_mixture(parts: Sequence[Any]) -> list[str]:
+    """The names of the parts that Gibbs cannot sample."""
+    return [part.name for part in parts if not (isinstance(part, Term) and part.has_mixture)]
+
+
+def gibbs_is_faster(problem: Problem) -> bool:
+    """HMC wins while a dense Gaussian fits the target and weights are well determined."""
+    terms, size = problem.terms, problem.size - len(problem.unknowns)
+    if without_mixture(terms) or (size < 50 and not problem.unknowns):
+        return False
+    dense_rows = sum(t.offset.size for t in terms if isinstance(t.operator, Dense))
+    if size > MOST_BANDS and not dense_rows and band_layout(_stack(terms, size)[0]):
+        return True
+    if dense_rows * size > _MOST_ENTRIES or not 0 < dense_rows < _LARGEST_SYSTEM:
+        return False
+    return dense_rows < 3 * size if problem.unknowns else size > DENSE_LIMIT and dense_rows < size
+
+
+def tune_gibbs(sampler: Gibbs, problem: Problem) -> Tuned:
+    scaled = problem.tempered[0] if isinstance(problem.tempered[0], Scaled) else None
+    size = problem.size - len(problem.unknowns)
+    terms = [_compressed(term) for term in (scaled.pieces if scaled else problem.tempered)]
+    matrix, rows = _stack(terms, size)
+    solve = _solve(matrix)
+    kernel = Sweep(terms, rows, solve, scaled.replace(pieces=[]) if scaled else None)
+    frame = Frame(np.zeros(problem.size), np.ones(problem.size))
+    chains = Chains(problem.workers, kernel, Energy([], frame), problem.chains)
+    start_spread(chains, problem, None)
+    if scaled:
+        _settle_stride(chains, math.inf if problem.warmup is None else problem.warmup)
+    burn_in(chains, problem)
+    return Tuned(chains, {"solve": type(solve).__name__.lower()}, None, lambda *_: Review({}))
+
+
+def _compressed(term: Any) -> Term:
+    """A tall quadratic term as an equal one with a row more than it has columns."""
+    if not (isinstance(term, Quadratic) and isinstance(term.operator, Dense)):
+        return term
+    matrix = term.operator.entries
+    if len(matrix) <= matrix.shape[1] + 1:
+        return term
+    root = np.linalg.qr(np.column_stack([matrix, term.offset]) * np.sqrt(term.weight)[:, None], "r")
+    return term.replace(operator=Dense(root[:, :-1]), offset=root[:, -1], weight=np.ones(len(root)))
+
+
+def _stack(terms: Sequence[Term], size: int) -> tuple[Any, np.ndarray]:
+    """The rows of all the operators that have any weight, and which rows those are."""
+    from scipy import sparse
+
+    whole = sparse.vstack([sparse.csr_array(term.operator.matrix(size)) for term in terms], "csr")
+    whole.eliminate_zeros()
+    whole.sort_indices()
+    rows = np.flatnonzero(np.concatenate([term.per_row(term.weight) for term in terms]))
+    return whole[rows], rows
+
+
+def _solve(matrix: Any) -> Solve:
+    size, single = matrix.shape[1], np.diff(matrix.indptr) == 1
+    if size > MOST_BANDS and (layout := band_layout(matrix)):
+        return Banded(matrix, *layout)
+    others = int((~single).sum())
+    wide = others < size and np.unique(matrix[np.flatnonzero(single)].indices).size == size
+    if (others if wide else size) > _LARGEST_SYSTEM or others * size > _MOST_ENTRIES:
+        raise ValueError(
+            f"Gibbs would factorise a dense system of {others:,} rows and {size:,} columns at "
+            "every sweep, which is past its limit. Use cusps.HMC()"
+        )
+    return Wide(matrix) if wide else Tall(matrix)
+
+
+def _settle_stride(chains: Chains, budget: float) -> None:
+    """Scale the random walk for an acceptance rate of a third, and shape it like the draws."""
+    count = len(chains.kernel.stride)
+    # The counts are about the curvature of each log weight, where the data determine it.
+    shape = np.diag(1 / np.sqrt(1 + np.abs(chains.kernel.scaled.counts)))
+    length, seen, iterations = 2.0, [], math.ceil(64 / chains.count)
+    for round_ in range(24):
+        if chains.iterations + iterations > budget:
+            break
+        chains.kernel = chains.kernel.replace(stride=length * shape)
+        draws = chains.advance(iterations)
+        length *= math.exp(3 * (draws["acceptance_rate"].mean() - 1 / 3) / (1 + round_ / 8))
+        seen.append(draws["position"][..., -count:].reshape(-1, count))
+        if round_ == 15 and count > 1:
+            covariance = np.cov(np.concatenate(seen[8:]).T) + 0.5 * length**2 * shape**2
+            learned = np.linalg.cholesky(covariance)
+            shape = learned * (np.linalg.det(shape) / np.linalg.det(learned)) ** (1 / count)
+    chains.kernel = chains.kernel.replace(stride=length * shape)

@@ -27,7 +27,7 @@ def test_intervals_cover_where_the_plain_posteriors_do_not(growing):
     truth, covered = np.array([1 + 0.5 * 1.28155, 2 + growing * 1.28155]), []
     for seed in range(300):
         result = fit("y ~ x", line(500, seed, growing), 0.9, seed=seed, draws=100)
-        both = result.trace.posterior[["coefficients", "uncorrected"]].to_dataarray().values
+        both = np.array([result.trace.posterior[n] for n in ("coefficients", "uncorrected")])
         lower, upper = np.quantile(both[..., 0, :], [0.025, 0.975], axis=(1, 2))
         covered.append((lower < truth) & (truth < upper))
     calibrated, plain = np.mean(covered, (0, 2))

@@ -113,7 +113,7 @@ def test_simulation_based_calibration(simulate):
     for seed in range(120):
         truth = {"precision": random.gamma(4) / 4, "rate": random.gamma(4) / 2}
         x, target = simulate(random, **truth)
-        posterior = cusps.sample(target, draws=200, seed=seed).posterior
+        posterior = cusps.sample(target, draws=100, seed=seed).posterior
         shares = [(posterior[name].values < value).mean() for name, value in truth.items()]
         ranks.append([*shares, (posterior["x"].values[..., 1] < x[1]).mean()])
     assert stats.kstest(ranks, "uniform").pvalue.min() > 1e-4

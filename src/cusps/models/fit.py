@@ -34,6 +34,10 @@ class Fit(ABC):
         self.trace = trace
 
     @property
+    def _posterior(self) -> xr.Dataset:
+        return self.trace.children["posterior"].to_dataset()
+
+    @property
     def converged(self) -> bool:
         return bool(self.trace.attrs["converged"])
 
@@ -44,9 +48,8 @@ class Fit(ABC):
     @property
     def verdict(self) -> str:
         """One line on how far to trust the fit."""
-        return "{}: ESS at least {ess:,.0f}, R-hat at most {r_hat:.3f} ({sampler}).".format(
-            "Converged" if self.converged else "NOT converged", **self.trace.attrs
-        )
+        attrs, word = self.trace.attrs, "Converged" if self.converged else "NOT converged"
+        return f"{word}: ESS {attrs['ess']:,.0f}, R-hat {attrs['r_hat']:.3f} ({attrs['sampler']})."
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
@@ -63,7 +66,7 @@ class Fit(ABC):
 
     def log_likelihood(self) -> xr.DataTree:
         """A copy of `trace` with the pointwise log-likelihood, for ArviZ's `loo` and `compare`."""
-        posterior, rows = self.trace["posterior"], self.trace["constant_data"].sizes["row"]
+        posterior, rows = self._posterior, self.trace["constant_data"].sizes["row"]
         numbers = rows * posterior.sizes["chain"] * posterior.sizes["draw"]
         if numbers > _MOST_NUMBERS:
             raise MemoryError(f"the pointwise log-likelihood would take {8 * numbers / 1e9:.0f} GB")
@@ -112,7 +115,7 @@ class Regression(Fit):
         own = [name for name in table.columns if not name.startswith("(")]
         extra = {name[1:-1]: table[name] for name in table.columns if name not in own}
         design = Design(self.trace.attrs["formula"], table[own], extra)
-        if design.names != list(self.trace["posterior"]["term"].values):
+        if design.names != list(self._posterior["term"].values):
             raise ValueError("the formula and data in this fit do not give its terms")
         return design
 

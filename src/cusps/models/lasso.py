@@ -70,7 +70,7 @@ def lasso(
     precision = np.broadcast_to(run.get("precision", precision), shape)
     squared = np.broadcast_to(run.get("squared", squared), shape)
 
-    variables = {"coefficients": (("term",), standard.original(run["x"]))}
+    variables: dict[str, Any] = {"coefficients": (("term",), standard.original(run["x"]))}
     if penalty is None:
         variables["penalty"] = ((), np.sqrt(squared))
     if "precision" in run:
@@ -173,18 +173,18 @@ class LassoFit(Regression):
 
     @property
     def title(self) -> str:
-        attrs, posterior = self.trace.attrs, self.trace["posterior"]
+        attrs, posterior = self.trace.attrs, self._posterior
         notes = [
             f"{attrs['loss']} loss" + (f" for {attrs['positive']}" if "positive" in attrs else "")
         ]
         for name in "penalty", "sigma":
             if name in posterior or name in attrs:
-                notes.append(f"{name} {np.median(posterior.get(name, attrs.get(name))):.3g}")
+                notes.append(f"{name} {np.median(posterior.get(name, attrs.get(name, 0))):.3g}")
         return f"{super().title} ({', '.join(notes)})"
 
     def summary(self) -> pd.DataFrame:
         """By term. "mode" is the sparse estimate at the median penalty and sigma."""
-        draws = self.trace["posterior"]["coefficients"]
+        draws = self._posterior["coefficients"]
         table = describe(draws.values, pd.Index(draws["term"].values.tolist(), name="term"))
         table.insert(1, "mode", self.trace["mode"]["coefficients"].values)
         return table
@@ -194,7 +194,7 @@ class LassoFit(Regression):
         for the hinge loss a margin, which is positive for the second class."""
         X, index = self._rows(data)
         link = expit if self.trace.attrs["loss"] == "logistic" else np.asarray
-        table = predicted(X, self.trace["posterior"]["coefficients"].values, link)
+        table = predicted(X, self._posterior["coefficients"].values, link)
         return table[["mean", "lower", "upper"]].set_axis(index)
 
     def plot(self) -> "Figure":
@@ -207,7 +207,7 @@ class LassoFit(Regression):
         )
 
     def _pointwise(self) -> xr.DataArray:
-        posterior, loss = self.trace["posterior"], self.trace.attrs["loss"]
+        posterior, loss = self._posterior, self.trace.attrs["loss"]
         if loss == "hinge":
             raise ValueError("the hinge loss is not a likelihood; compare by prediction instead")
         fitted = posterior["coefficients"].values @ self.design.X.T

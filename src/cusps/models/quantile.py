@@ -64,7 +64,7 @@ def quantile_regression(
         if groups is not None:
             # Dependent rows would make the posterior too narrow to see the density that it needs.
             rough = sample(_target(sandwich, 1.0, penalty, design), **options)
-            effect = sandwich.design_effect(rough["posterior"]["x"].values.mean((0, 1)))
+            effect = sandwich.design_effect(np.mean(np.asarray(rough["posterior/x"]), (0, 1)))
         traces.append(sample(_target(sandwich, effect, penalty, design), **options))
         sandwiches.append((sandwich, effect))
     runs, attrs = join_runs(traces)
@@ -143,7 +143,7 @@ class QuantileFit(Regression):
 
     def summary(self, *, calibrated: bool = True) -> pd.DataFrame:
         """Indexed by term, or by (tau, term) if tau was a list."""
-        draws = self.trace["posterior"]["coefficients" if calibrated else "uncorrected"]
+        draws = self._posterior["coefficients" if calibrated else "uncorrected"]
         index = pd.MultiIndex.from_product([draws["tau"].values, draws["term"].values.tolist()])
         table = describe(draws.values, index.set_names(["tau", "term"]))
         return table if self.trace.attrs["several"] else table.droplevel("tau")
@@ -151,7 +151,7 @@ class QuantileFit(Regression):
     def predict(self, data: Any = None) -> pd.DataFrame:
         """The quantile at each row, with a 95% interval. For a list of tau, `["mean"]` has one
         column a quantile; they are sorted in each row, so they never cross."""
-        (X, index), draws = self._rows(data), self.trace["posterior"]["coefficients"]
+        (X, index), draws = self._rows(data), self._posterior["coefficients"]
         each = {tau: predicted(X, draws.sel(tau=tau).values) for tau in draws["tau"].values}
         table = pd.concat(each, axis=1, names=["tau", None]).swaplevel(axis=1)
         table = table[["mean", "lower", "upper"]].set_axis(index)
@@ -163,7 +163,7 @@ class QuantileFit(Regression):
         """The curves over the data if there is one predictor, or else the coefficients."""
         from cusps.report import fits
 
-        design, taus = self.design, self.trace["posterior"]["tau"].values
+        design, taus = self.design, self._posterior["tau"].values
         names = list(design.formula.columns)
         if len(names) != 1 or design.is_category(names[0]):
             table = self.summary()
@@ -178,7 +178,7 @@ class QuantileFit(Regression):
         return fits.plot_curves({self.title: (x, design.y, curves)}, names[0], design.response_name)
 
     def _pointwise(self) -> xr.DataArray:
-        posterior = self.trace["posterior"]
+        posterior = self._posterior
         if posterior.sizes["tau"] > 1:
             raise ValueError(
                 "the log-likelihood is of one quantile; fit a single tau to compare models"

@@ -79,7 +79,9 @@ def trend_filter(
         message = f"No sound fit for {len(failed)} of {len(problems)} series, such as {failed[0]!r}"
         warnings.warn(f"{message}: {problems[failed[0]]}. See `verdicts`.", ConvergenceWarning, 2)
 
-    variables = {"trend": (("series", "point"), np.stack([run["x"] for run in runs], 2))}
+    variables: dict[str, Any] = {
+        "trend": (("series", "point"), np.stack([run["x"] for run in runs], 2))
+    }
     variables |= {k: (("series",), np.stack([r[k] for r in runs], 2)) for k in runs[0] if k != "x"}
     attrs |= {"order": int(order), "several": int(several)}
     attrs |= {name: v for name, v in {"noise": noise, "weight": weight}.items() if v is not None}
@@ -174,8 +176,8 @@ def _fit_one(
         if weight
         else unknown("rate", shape=0.1, rate=0.1 / len(x) ** (order + 1))
     )
-    target = terms.Quadratic(offset=left / size, weight=precision * (1.0 * seen))
-    target += terms.L1(differences(x / spacing, order), weight=rate)
+    likelihood = terms.Quadratic(offset=left / size, weight=precision * (1.0 * seen))
+    target = likelihood + terms.L1(differences(x / spacing, order), weight=rate)
     trace = sample(target, init=left / size, **options)
     posterior = trace["posterior"].to_dataset()
     draws = posterior["x"].values
@@ -275,7 +277,7 @@ class TrendFit(Fit):
         from cusps.report.fits import plot_curves
 
         data, bands, several = self._data, self.predict(), self.trace.attrs["several"]
-        names = self.trace["posterior"]["series"].values[:_PLOTTED]
+        names = self._posterior["series"].values[:_PLOTTED]
         panels = {
             n: (data["(x)"], data[n], {"trend": bands.loc[n] if several else bands}) for n in names
         }
@@ -286,7 +288,7 @@ class TrendFit(Fit):
         return read_table(self.trace["constant_data"])
 
     def _each(self, function: Any) -> Any:
-        trend = self.trace["posterior"]["trend"]
+        trend = self._posterior["trend"]
         results = {
             n: function(trend.values[:, :, i])
             for i, n in enumerate(trend["series"].values.tolist())
@@ -298,7 +300,7 @@ class TrendFit(Fit):
         )
 
     def _pointwise(self) -> xr.DataArray:
-        posterior = self.trace["posterior"]
+        posterior = self._posterior
         y = self._data[list(posterior["series"].values)].to_numpy().T
         noise = np.asarray(posterior.get("noise", self.trace.attrs.get("noise")))[..., None]
         values = -(((y - posterior["trend"].values) / noise) ** 2) / 2 - np.log(

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 
 _MOST_TERMS = 40
 _MOST_POINTS = 5000
-_plain_text = plt.rc_context({"text.parse_math": False})  # A column may be called "price in $".
+# A column may be called "price in $".
+_plain_text: Any = plt.rc_context({"text.parse_math": False})
 
 
 def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:

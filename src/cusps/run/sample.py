@@ -48,7 +48,7 @@ def sample(
             it may instead hold one start a chain along its first axis.
         draws: iterations kept a chain. Left out, the run goes on until it has converged.
         warmup: iterations discarded a chain. Left out, as many as tuning needs.
-        chains: 16 by default, and 4 for Gibbs. Every eight can use a core; fewer than 16 use two.
+        chains: 16 by default, and 8 for Gibbs. Every eight can use a core; fewer than 16 use two.
         ess: the bulk and tail effective sample size that every coordinate must reach for the run
             to count as converged, 1000 by default. R-hat must also be under 1.01.
         inverse_temperature: the factor beta on U.

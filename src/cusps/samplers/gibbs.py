@@ -27,7 +27,7 @@ class Gibbs(Sampler):
     accuracy = "exact"
     needs_value = True
     patience = 1000
-    chains = 4
+    chains = 8
 
 
 class State(NamedTuple):
@@ -44,9 +44,9 @@ def mixing_variance(size: jax.Array, normal: jax.Array, uniform: jax.Array) -> j
 class Sweep(Kernel):
     """Draw every v, then the unknown weights with x integrated out, then x.
 
-    Given x, a weight is pinned by all its rows and would crawl. So it takes a random-walk step of
-    `stride` @ normal on the marginal, for the price of a second solve. `rows` picks the rows of the
-    stacked terms that `solve` has; the others have no weight.
+    Given x, a weight is pinned by all its rows and would crawl. So the weights take a random-walk
+    step on the marginal, along one column of `stride`, for the price of a second solve. `rows`
+    picks the rows of the stacked terms that `solve` has; the others have no weight.
     """
 
     def __init__(
@@ -61,10 +61,9 @@ class Sweep(Kernel):
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Any:
         mixed = sum(term.weight.size for term in self.terms if term.mixed)
         normal_key, uniform_key = jax.random.split(key)
-        normals = mixed + len(self.stride) + self.solve.normals
-        normal = standard_normal(normal_key, (steps, normals, chains))
-        uniform = jax.random.uniform(uniform_key, (steps, mixed + 1, chains))
-        return *jnp.split(normal, [mixed, mixed + len(self.stride)], axis=1), uniform
+        normal = standard_normal(normal_key, (steps, mixed + 1 + self.solve.normals, chains))
+        uniform = jax.random.uniform(uniform_key, (steps, mixed + 2, chains))
+        return *jnp.split(normal, [mixed, mixed + 1], axis=1), uniform
 
     def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
         mixing, walk, normal, uniform = noise
@@ -80,13 +79,14 @@ class Sweep(Kernel):
             return State(self._draw(variances, theta, normal)[0]), {}
 
         # Both solves run as one, side by side in the lanes.
-        chains, both = x.shape[1], jnp.hstack([theta, theta + self.stride @ walk])
+        direction = (uniform[-2] * len(theta)).astype(int)
+        chains, both = x.shape[1], jnp.hstack([theta, theta + self.stride[:, direction] * walk])
         variances, normal = jax.tree.map(lambda a: jnp.hstack([a, a]), (variances, normal))
         x, cost = self._draw(variances, both, normal)
         cost, position = cost + self.scaled.prior(both), jnp.concatenate([x, both])
         chance = jnp.nan_to_num(jnp.exp(jnp.minimum(cost[:chains] - cost[chains:], 0)))
         position = jnp.where(uniform[-1] < chance, position[:, chains:], position[:, :chains])
-        return State(position), {"acceptance_rate": chance}
+        return State(position), {"acceptance_rate": chance, "direction": direction}
 
     def _scales(self, theta: jax.Array) -> jax.Array:
         if self.scaled is None:

@@ -64,7 +64,9 @@ def _compressed(term: Any) -> Term:
     matrix = term.operator.entries
     if len(matrix) <= matrix.shape[1] + 1:
         return term
-    root = np.linalg.qr(np.column_stack([matrix, term.offset]) * np.sqrt(term.weight)[:, None], "r")
+    root: Any = np.linalg.qr(
+        np.column_stack([matrix, term.offset]) * np.sqrt(term.weight)[:, None], "r"
+    )
     return term.replace(operator=Dense(root[:, :-1]), offset=root[:, -1], weight=np.ones(len(root)))
 
 
@@ -94,20 +96,24 @@ def _solve(matrix: Any) -> Solve:
 
 
 def _settle_stride(chains: Chains, budget: float) -> None:
-    """Scale the random walk for an acceptance rate of a third, and shape it like the draws."""
-    count = len(chains.kernel.stride)
-    # The counts are about the curvature of each log weight, where the data determine it.
-    shape = np.diag(1 / np.sqrt(1 + np.abs(chains.kernel.scaled.counts)))
-    length, seen, iterations = 2.0, [], math.ceil(64 / chains.count)
+    """Walk along directions that each change one term's weight, accepted two times in five.
+
+    The unknowns themselves can lie on a narrow ridge: the lasso's rate is lambda / sigma.
+    """
+    scaled, count = chains.kernel.scaled, len(chains.kernel.stride)
+    basis: list[np.ndarray] = []
+    for row in np.vstack([scaled.powers, np.eye(count)]):
+        if np.linalg.matrix_rank(np.array([*basis, row])) > len(basis):
+            basis.append(row)
+    directions = np.linalg.inv(basis)
+    # The counts are about the curvature of a log weight, where the data determine it.
+    lengths = 3 / np.sqrt(1 + np.abs(scaled.counts @ directions))
+    iterations = math.ceil(24 * count / chains.count)
     for round_ in range(24):
+        chains.kernel = chains.kernel.replace(stride=directions * lengths)
         if chains.iterations + iterations > budget:
             break
-        chains.kernel = chains.kernel.replace(stride=length * shape)
         draws = chains.advance(iterations)
-        length *= math.exp(3 * (draws["acceptance_rate"].mean() - 1 / 3) / (1 + round_ / 8))
-        seen.append(draws["position"][..., -count:].reshape(-1, count))
-        if round_ == 15 and count > 1:
-            covariance = np.cov(np.concatenate(seen[8:]).T) + 0.5 * length**2 * shape**2
-            learned = np.linalg.cholesky(covariance)
-            shape = learned * (np.linalg.det(shape) / np.linalg.det(learned)) ** (1 / count)
-    chains.kernel = chains.kernel.replace(stride=length * shape)
+        taken, misses = draws["direction"].ravel(), draws["acceptance_rate"].ravel() - 0.4
+        miss = np.bincount(taken, misses, count) / (np.bincount(taken, minlength=count) + 1)
+        lengths = lengths * np.exp(3 * miss / (1 + round_ / 6))

@@ -4,7 +4,6 @@ import math
 import os
 import pickle
 import resource
-import subprocess
 import sys
 import tempfile
 import time

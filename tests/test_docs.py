@@ -2,6 +2,9 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +21,7 @@ def test_example(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")
     output = capsys.readouterr().out
-    assert "mean" in output
+    assert "mean" in output or "Saved" in output
     for name in re.findall(r"Saved (\S+)", output):
         assert (tmp_path / name).stat().st_size > 1000
 
@@ -27,6 +30,14 @@ def test_example(path, tmp_path, monkeypatch, capsys):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(BLOCK.findall(page.read_text())), {})
+
+
+def test_the_readmes_first_command(tmp_path):
+    command = re.search(r"\.venv/bin/(cusps .*)", (ROOT / "README.md").read_text())[1]
+    subprocess.run([sys.executable, ROOT / "examples/engel_csv.py"], cwd=tmp_path, check=True)
+    program, *arguments = shlex.split(command)
+    subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=tmp_path, check=True)
+    assert "Converged" in (tmp_path / "results/report.html").read_text()
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -118,7 +118,7 @@ def test_mostly_zeros_give_a_finite_answer():
 def test_weights_count_rows():
     data = line().assign(w=np.arange(200) % 3)
     assert_alike(
-        fit("y ~ x", data, weights="w").summary(),
+        fit("y ~ .", data, weights="w").summary(),
         fit("y ~ x", data.loc[data.index.repeat(data.w)]).summary(),
     )
 

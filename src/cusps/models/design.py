@@ -12,6 +12,7 @@ from cusps.errors import DataWarning
 from cusps.models.formula import CONTEXT, Formula, require_column
 
 _MOST_LEVELS = 2000
+EXTRA_COLUMNS = "(weights)", "(clusters)"  # where a design's table keeps these
 
 
 def as_table(data: Any) -> pd.DataFrame:
@@ -71,7 +72,8 @@ class Design:
 
     def __init__(self, formula: str, data: Any, extra: dict[str, Any] | None = None) -> None:
         data = as_table(data)
-        self.formula = Formula(formula, list(data.columns))
+        set_aside = [values for values in (extra or {}).values() if isinstance(values, str)]
+        self.formula = Formula(formula, list(data.columns), set_aside)
         used = self._clean(data, [*self.formula.response_columns, *self.formula.columns])
         for name, values in (extra or {}).items():
             if isinstance(values, str):
@@ -93,7 +95,7 @@ class Design:
             )
             warnings.warn(message, DataWarning, stacklevel=3)
             used = used[complete]
-        self.table = self._clean(used, list(used.columns), keep_extra=True).reset_index(drop=True)
+        self.table = self._clean(used, list(used.columns)).reset_index(drop=True)
         for name in self.formula.columns:
             column = self.table[name]
             if self.is_category(name) and column.nunique() > _MOST_LEVELS:
@@ -169,18 +171,12 @@ class Design:
     def is_category(self, name: str) -> bool:
         return name in self.formula.categories or self.table[name].dtype.kind != "f"
 
-    def _clean(
-        self,
-        data: pd.DataFrame,
-        names: Sequence[str],
-        *,
-        keep_extra: bool = False,
-        like: Any = None,
-    ) -> pd.DataFrame:
+    def _clean(self, data: pd.DataFrame, names: Sequence[str], like: Any = None) -> pd.DataFrame:
+        """`like` is the fitted table, whose text columns stay text in new rows."""
         columns = {}
         for name in names:
             column = data[name]
-            if not (keep_extra and name.startswith("(")):
+            if name not in EXTRA_COLUMNS:
                 text = like is not None and like[name].dtype.kind not in "fi"
                 if text and column.dtype.kind in "biuf":
                     column = column.astype(object).where(column.notna())

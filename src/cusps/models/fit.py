@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from cusps import checks
-from cusps.models.design import Design
+from cusps.models.design import EXTRA_COLUMNS, Design
 from cusps.run.diagnostics import measure
 from cusps.run.sample import sample
 
@@ -112,7 +112,7 @@ class Regression(Fit):
     @cached_property
     def design(self) -> Design:
         table = read_table(self.trace["constant_data"])
-        own = [name for name in table.columns if not name.startswith("(")]
+        own = [name for name in table.columns if name not in EXTRA_COLUMNS]
         extra = {name[1:-1]: table[name] for name in table.columns if name not in own}
         design = Design(self.trace.attrs["formula"], table[own], extra)
         if design.names != list(self._posterior["term"].values):

@@ -24,9 +24,12 @@ _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.FloorDi
 
 
 class Formula:
-    """`columns` are those that it uses, and `categories` those of them that stand in `C(...)`."""
+    """`columns` are those that it uses, and `categories` those of them that stand in `C(...)`.
 
-    def __init__(self, text: str, available: Sequence[str]) -> None:
+    A dot means every available column but the response and those `set_aside`.
+    """
+
+    def __init__(self, text: str, available: Sequence[str], set_aside: Sequence[str]) -> None:
         if not isinstance(text, str) or text.count("~") != 1:
             raise ValueError(f'a formula is text such as "y ~ x + z", with one ~, not {text!r:.60}')
         self.text, self._available = text, list(available)
@@ -35,7 +38,9 @@ class Formula:
         left, right = (_quoted(side, self._available) for side in text.split("~"))
         self.response = self._parse(f"0 + {left}")
         self.response_columns, self.columns = list(self.columns), {}
-        others = [f"`{name}`" for name in available if name not in self.response_columns]
+        others = [
+            f"`{name}`" for name in available if name not in (*self.response_columns, *set_aside)
+        ]
         right = re.sub(r"(?<![\w.`)])\.(?![\w.`])", lambda _: f"({' + '.join(others)})", right)
         self.terms = self._parse(right)
         if len(self.response) != 1:

@@ -57,7 +57,7 @@ def test_lasso(run):
         run(
             "lasso",
             "data.csv",
-            "y ~ x + kind",
+            "Y ~ X + kind",
             "--penalty",
             "4",
             "--groups",
@@ -106,6 +106,6 @@ def test_an_unconverged_run_fails_but_keeps_its_output(run, tmp_path):
 
 def test_an_error_is_one_message(run):
     assert (
-        run("quantile", "data.csv", "y ~ X")[0]
-        == "Error: the data has no column 'X'. Did you mean 'x'?"
+        run("quantile", "data.csv", "y ~ xx")[0]
+        == "Error: the data has no column 'xx'. Did you mean 'x'?"
     )

@@ -43,6 +43,7 @@ def test_parquet_and_excel(tmp_path):
         (b"x,x\n1,2\n", "two columns are named 'x'"),
         ("x,y\né,1\n".encode("latin-1"), "not UTF-8"),
         (b"x,y\n1,2\n3,4\n5,6,7\n", "cannot read"),
+        (b"x;y\n1,5;1.200\n", "thousands or decimals"),
         (b"name,y\na,2\nTotal,2\n", "total"),
     ],
 )

@@ -45,7 +45,13 @@ def quantile(
     levels: Any = tau if tau and len(tau) > 1 else (tau or [0.5])[0]
     options: Any = {"weights": weights, "clusters": clusters, "penalty": penalty}
     options |= {"ess": ess, "max_seconds": max_seconds, "seed": seed}
-    _run(data, out, overwrite, lambda t: cusps.quantile_regression(formula, t, levels, **options))
+    _run(
+        data,
+        f"{formula} {weights or ''} {clusters or ''}",
+        out,
+        overwrite,
+        lambda t: cusps.quantile_regression(formula, t, levels, **options),
+    )
 
 
 def lasso(
@@ -68,7 +74,9 @@ def lasso(
     """The Bayesian lasso. "y ~ ." uses every other column."""
     options: Any = {"loss": loss, "groups": groups, "ridge": ridge}
     options |= {"ess": ess, "max_seconds": max_seconds, "seed": seed}
-    _run(data, out, overwrite, lambda table: cusps.lasso(formula, table, penalty, **options))
+    _run(
+        data, formula, out, overwrite, lambda table: cusps.lasso(formula, table, penalty, **options)
+    )
 
 
 def trend(
@@ -106,7 +114,7 @@ def trend(
     def more(fit: Any) -> dict[str, Any]:
         return {"change_probability": fit.change_probability(change)} if change else {}
 
-    _run(data, out, overwrite, fit, more)
+    _run(data, " ".join([*columns, x or ""]), out, overwrite, fit, more)
 
 
 def predict(
@@ -123,7 +131,8 @@ def predict(
     from cusps.models.formula import require_column
 
     claim(out, ["predictions.csv"], overwrite)
-    model, table = cusps.load(fit / "fit.nc" if fit.is_dir() else fit), tables.read(data)
+    model = cusps.load(fit / "fit.nc" if fit.is_dir() else fit)
+    table = tables.read(data, x or model.trace.attrs.get("formula", ""))
     if model.model == "trend filter":
         if x is None:
             raise ValueError("name the column of x with --x")
@@ -142,6 +151,7 @@ def predict(
 
 def _run(
     data: Path,
+    mentioned: str,
     out: Path | None,
     overwrite: bool,
     make: Callable[[Any], Any],
@@ -153,7 +163,7 @@ def _run(
     claim(out, _FILES, overwrite)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", cusps.CuspsWarning)
-        fit = make(tables.read(data))
+        fit = make(tables.read(data, mentioned))
     notes = list(
         dict.fromkeys(str(w.message) for w in caught if isinstance(w.message, cusps.CuspsWarning))
     )

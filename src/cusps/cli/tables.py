@@ -15,8 +15,11 @@ _HEAD = 200  # lines that are looked at for the layout
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be a decimal mark.
 
 
-def read(path: Path) -> pd.DataFrame:
-    """The table, indexed by row from 1, without its title or its empty rows and columns."""
+def read(path: Path, mentioned: str = "") -> pd.DataFrame:
+    """The table, indexed by row from 1, without its title or its empty rows and columns.
+
+    A column that is `mentioned` only in another letter case takes that spelling.
+    """
     suffix = path.suffix.lower()
     if suffix == ".xls":
         raise ValueError(f"{path} is in the old Excel format; save it as xlsx or CSV")
@@ -42,7 +45,13 @@ def read(path: Path) -> pd.DataFrame:
     ):
         raise ValueError(f"the last row of {path} looks like a total, not data; delete it")
     table.attrs["empty_rows"] = table.index[-1] - table.index[0] >= len(table)
-    return table.set_axis(range(1, len(table) + 1))
+    cases = Counter(table.columns.str.lower())
+    respelled = {}
+    for name in table.columns:
+        spellings = set(re.findall(rf"(?<![\w.]){re.escape(name)}(?![\w.(])", mentioned, re.I))
+        if len(spellings) == 1 and cases[name.lower()] == 1:
+            respelled[name] = spellings.pop()
+    return table.rename(columns=respelled).set_axis(range(1, len(table) + 1))
 
 
 def _header(rows: Sequence[Sequence[Any]]) -> int:
@@ -85,6 +94,13 @@ def _read_text(path: Path) -> pd.DataFrame:
     commas = [cell for cell in cells if re.fullmatch(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?", cell)]
     # "1,234" alone could be a thousand, so it stays text and is named later.
     decimal = "," if any(not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", c) for c in commas) else "."
+    points = [cell for cell in cells if re.fullmatch(r"[-+]?\d*\.\d+", cell)]
+    thousands = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", cell) for cell in points)
+    if points and (decimal == "," or (separator == ";" and thousands)):
+        raise ValueError(
+            f"the point in {points[0]!r} may mark thousands or decimals. Save numbers with one "
+            "decimal mark and no thousands separator"
+        )
     options: Any = {"sep": separator, "decimal": decimal, "skiprows": header, "index_col": False}
     options["skip_blank_lines"] = False  # In a file of one column they may be gaps.
     with warnings.catch_warnings():

@@ -38,7 +38,9 @@ def gibbs_is_faster(problem: Problem) -> bool:
         return True
     if dense_rows * size > _MOST_ENTRIES or not 0 < dense_rows < _LARGEST_SYSTEM:
         return False
-    return dense_rows < 3 * size if problem.unknowns else size > DENSE_LIMIT and dense_rows < size
+    if problem.unknowns:
+        return dense_rows < 3 * size
+    return dense_rows < (size if size > DENSE_LIMIT else size / 3)
 
 
 def tune_gibbs(sampler: Gibbs, problem: Problem) -> Tuned:

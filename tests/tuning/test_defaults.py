@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
-from support import assert_moments, draws_of
+from support import assert_moments, draws_of, grid_moments
 
 import cusps
 from cusps import LogDensity, Potential, terms
@@ -37,6 +37,15 @@ def test_a_median_near_1e8_leaves_single_precision_alone():
     assert jnp.ones(1).dtype == np.float32
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_far_kinks_and_plateaus_are_not_taken_for_improper(seed):
+    far = cusps.sample(Potential(lambda x: jnp.abs(x - 1e4).sum()), init=np.zeros(30), seed=seed)
+    assert_moments(draws_of(far)[..., :3], 1e4, 2.0)
+    box = Potential(lambda x: 20 * jnp.maximum(jnp.abs(x) - 5, 0).sum())
+    moments = grid_moments(lambda x: 20 * np.maximum(abs(x[:, 0]) - 5, 0), np.linspace(-7, 7, 9001))
+    assert_moments(draws_of(cusps.sample(box, init=np.zeros(2), seed=seed)), *moments)
+
+
 def test_nan_outside_the_support():
     x = draws_of(cusps.sample(Potential(lambda x: x - jnp.log(x)), init=1.0, seed=0))
     assert x.min() > 0
@@ -52,7 +61,7 @@ def test_nan_outside_the_support():
     ],
 )
 def test_an_improper_target_is_called_so(target, init):
-    with pytest.warns(cusps.ConvergenceWarning, match="improper"):
+    with pytest.warns(cusps.ConvergenceWarning, match="looks improper"):
         trace = cusps.sample(target, init=init, seed=0)
     assert trace.attrs["converged"] == 0
     assert np.isfinite(draws_of(trace)).all()

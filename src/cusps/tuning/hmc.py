@@ -27,8 +27,10 @@ _UNREACHED_MASS = 1e-3  # About the share of the finest trajectories that diverg
 def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     fit = fit_gaussian(problem.tempered, problem.size)
     frame = fit or Frame.unit(rough_centre(problem))
-    # MALA is defined by the true subgradient. HMC starts on a guess, so that it compiles once.
-    softness = 0.0 if isinstance(sampler, MALA) else _SOFTNESS * problem.size**-0.25
+    # MALA is defined by the true subgradient, and a frame is learned from it. HMC has some softness
+    # from the start, so that it compiles once.
+    softness = _SOFTNESS * problem.size**-0.25 if fit else 1e-12
+    softness *= not isinstance(sampler, MALA)
 
     def energy_in(frame: Frame) -> Energy:
         return Energy(problem.tempered, frame, fitted=fit is not None, softness=softness)

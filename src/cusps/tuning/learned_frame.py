@@ -14,7 +14,8 @@ from cusps.chains.chains import Chains
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
 
-_MOST_GROWTH = 10.0  # of a scale in one window; a constant gradient would ask for infinity
+_MOST_GROWTH = 10.0  # of a scale in one window
+_STEADY = 0.1
 _MOST_WINDOWS = 80
 
 IMPROPER = (
@@ -46,12 +47,12 @@ def learn_frame(
             points.append(chains.position)
             gradients.append(chains.evaluate(points[-1])[1])
         z, gradient = np.concatenate(points), np.concatenate(gradients)
-        inner, change = _estimate(z, gradient, dense=dense and scaled)
+        # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
+        virial = ((z - z.mean(0)) * gradient).sum(1).mean() / size
+        inner, change = _estimate(z, gradient, dense=dense and scaled, far=virial > 3)
         chains.reframe(energy_in(chains.frame.then(inner)), inner)
         if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
             return IMPROPER
-        # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
-        virial = ((z - inner.centre) * gradient).sum(1).mean() / size
         pull = np.abs(inner.pull(gradient.mean(0))).max()
         near = change < 4 and 0.4 < virial < 1.6 and pull < 1
         if not scaled:
@@ -64,25 +65,35 @@ def learn_frame(
     return None
 
 
-def _estimate(z: np.ndarray, gradient: np.ndarray, *, dense: bool) -> tuple[Frame, float]:
-    """The Gaussian that the points suggest, and the largest factor by which a scale changes."""
-    centre = z.mean(0)
-    z, gradient = z - centre, gradient - gradient.mean(0)
-    tiny = 1e-100
-    scale = np.sqrt((z.std(0) + tiny) / (gradient.std(0) + tiny))
+def _estimate(
+    z: np.ndarray, gradient: np.ndarray, *, dense: bool, far: bool
+) -> tuple[Frame, float]:
+    """The Gaussian that the points suggest, and the largest factor by which a scale changes.
+
+    Between kinks the gradient does not vary, which alone would ask for an infinite scale. So a
+    share of its size counts as variation, and a scale can grow only as the chains spread.
+    """
+    centre, drift, tiny = z.mean(0), gradient.mean(0), 1e-100
+    flat = ((gradient == 0).mean(0) > 0.5) & (z.std(0) > 0)
+    z, gradient = z - centre, gradient - drift
+    scale = np.sqrt((z.std(0) + tiny) / (np.hypot(gradient.std(0), _STEADY * drift) + tiny))
+    # On a plateau only the points say how wide it is.
+    scale = np.minimum(np.where(flat, z.std(0), scale), np.maximum(2 * z.std(0), 1))
     scale = np.clip(scale, 1e-8, _MOST_GROWTH)
     change = max(scale.max(), 1 / scale.min())
-    if not dense:
+    if not dense or flat.any():
         return Frame(centre, scale), change
     z, gradient = z / scale, gradient * scale
     spread, pull = z.T @ z / len(z), gradient.T @ gradient / len(z)
     # Directions that the points do not span keep their scale.
     ridge = (1e-7 * np.trace(spread) / len(spread) + tiny) * np.eye(len(spread))
+    pull += np.diag((_STEADY * drift * scale) ** 2 + far * _STEADY**2 * np.diag(pull))
     root = np.linalg.cholesky(spread + ridge)
     values, vectors = np.linalg.eigh(root.T @ (pull + ridge) @ root)
     factor = (root @ vectors) / np.maximum(values, 1e-15 * values[-1] + tiny) ** 0.25
     variances, axes = np.linalg.eigh(factor @ factor.T)
-    scales = np.sqrt(np.clip(variances, 1e-8, _MOST_GROWTH**2))
+    widest = np.clip(4 * (axes * (spread @ axes)).sum(0), 1, _MOST_GROWTH**2)
+    scales = np.sqrt(np.clip(variances, 1e-8, widest))
     change = max(change, scales.max(), 1 / scales.min())
     return Frame(centre, scale[:, None] * (axes * scales) @ axes.T), change
 

@@ -8,31 +8,61 @@ import os
 from functools import partial
 
 import numpy as np
+from pymc_models import Model
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WARMUP = 500  # for NumPyro and BlackJAX; nutpie keeps its own default
 STEP_SIZE = 0.01  # of the Langevin steps
 
 
+def as_pymc(problem):
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    if isinstance(problem, Model):
+        return problem.model()
+    with pm.Model() as model:
+        pm.Potential("log_density", -problem.potential(pm.Flat("x", shape=problem.size), pt))
+    return model
+
+
+def as_jax(problem, jax):
+    """The size of a flat x, its potential, and the map from draws to the model's variables."""
+    if not isinstance(problem, Model):
+        return problem.size, partial(problem.potential, xp=jax.numpy), np.asarray
+    from jax.flatten_util import ravel_pytree
+    from pymc.sampling.jax import get_jaxified_graph, get_jaxified_logp
+
+    model = problem.model()
+    start, split = ravel_pytree(list(model.initial_point().values()))
+    logp = get_jaxified_logp(model)
+    free = get_jaxified_graph(model.value_vars, model.replace_rvs_by_values(model.free_RVs))
+    constrain = jax.jit(jax.vmap(jax.vmap(lambda x: ravel_pytree(free(*split(x)))[0])))
+    return start.size, lambda x: -logp(split(x)), lambda x: np.asarray(constrain(np.asarray(x)))
+
+
+def columns(trace, names):
+    arrays = [np.atleast_3d(trace.posterior[name].values) for name in names]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)
+
+
 def cusps_default(problem):
     import cusps
 
-    target = problem.target()
-
-    def run(draws, seed):
-        trace = cusps.sample(target, init=np.zeros(problem.size), draws=draws, seed=seed)
-        return trace.posterior["x"].values
-
-    return run
+    if isinstance(problem, Model):
+        model = problem.model()
+        target, init, names = cusps.from_pymc(model), None, [v.name for v in model.free_RVs]
+    else:
+        target, init, names = problem.target(), np.zeros(problem.size), ["x"]
+    return lambda draws, seed: columns(
+        cusps.sample(target, init=init, draws=draws, seed=seed), names
+    )
 
 
 def nutpie_nuts(problem, adaptation):
     import nutpie
-    import pymc as pm
-    import pytensor.tensor as pt
 
-    with pm.Model() as model:
-        pm.Potential("log_density", -problem.potential(pm.Flat("x", shape=problem.size), pt))
+    model = as_pymc(problem)
     compiled = nutpie.compile_pymc_model(model)
 
     def run(draws, seed):
@@ -45,7 +75,7 @@ def nutpie_nuts(problem, adaptation):
             progress_bar=False,
             save_warmup=False,
         )
-        return trace.posterior["x"].values
+        return columns(trace, [variable.name for variable in model.free_RVs])
 
     return run
 
@@ -58,21 +88,23 @@ def jax_on_all_cores():
     return jax
 
 
-def starts(problem, chains, seed):
-    return np.random.default_rng(seed).uniform(-2, 2, (chains, problem.size))
+def starts(size, chains, seed):
+    return np.random.default_rng(seed).uniform(-2, 2, (chains, size))
 
 
 def numpyro_nuts(problem, dense):
     jax = jax_on_all_cores()
     from numpyro.infer import MCMC, NUTS
 
+    size, potential, constrain = as_jax(problem, jax)
+
     def run(draws, seed):
-        kernel = NUTS(potential_fn=partial(problem.potential, xp=jax.numpy), dense_mass=dense)
+        kernel = NUTS(potential_fn=potential, dense_mass=dense)
         mcmc = MCMC(
             kernel, num_warmup=WARMUP, num_samples=draws, num_chains=CORES, progress_bar=False
         )
-        mcmc.run(jax.random.key(seed), init_params=starts(problem, CORES, seed))
-        return np.asarray(mcmc.get_samples(group_by_chain=True))
+        mcmc.run(jax.random.key(seed), init_params=starts(size, CORES, seed))
+        return constrain(mcmc.get_samples(group_by_chain=True))
 
     return run
 
@@ -81,8 +113,10 @@ def blackjax_nuts(problem, dense):
     jax = jax_on_all_cores()
     import blackjax
 
+    size, potential, constrain = as_jax(problem, jax)
+
     def log_density(x):
-        return -problem.potential(x, jax.numpy)
+        return -potential(x)
 
     def chain(key, start, draws):
         warm_key, key = jax.random.split(key)
@@ -100,7 +134,7 @@ def blackjax_nuts(problem, dense):
 
     def run(draws, seed):
         keys = jax.random.split(jax.random.key(seed), CORES)
-        return np.asarray(jax.pmap(partial(chain, draws=draws))(keys, starts(problem, CORES, seed)))
+        return constrain(jax.pmap(partial(chain, draws=draws))(keys, starts(size, CORES, seed)))
 
     return run
 
@@ -112,7 +146,7 @@ def cusps_langevin(problem, chains, keep):
     target, sampler = problem.target(), cusps.ULA(STEP_SIZE, bias=False)
 
     def run(steps, seed):
-        init, draws = starts(problem, chains, seed), steps if keep else 1
+        init, draws = starts(problem.size, chains, seed), steps if keep else 1
         trace = cusps.sample(
             target, sampler, init=init, draws=draws, warmup=steps - draws, seed=seed
         )
@@ -140,7 +174,7 @@ def blackjax_langevin(problem, chains, keep):
     def run(steps, seed):
         layout = (min(CORES, chains), -1)
         keys = jax.random.split(jax.random.key(seed), chains).reshape(layout)
-        init = starts(problem, chains, seed).reshape(*layout, problem.size)
+        init = starts(problem.size, chains, seed).reshape(*layout, problem.size)
         x = jax.pmap(jax.vmap(partial(chain, steps=steps)))(keys, init)
         return np.asarray(x).reshape(chains, -1, problem.size)
 

@@ -5,9 +5,11 @@ Nothing heavy is imported here, so that a cold run pays only for the library bei
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from pymc_models import POSTERIORDB, Model, laplace_regression, posteriordb
 
 
 @dataclass
@@ -91,6 +93,42 @@ class Location:
         return likelihood + terms.Quadratic(self.root)
 
 
+@dataclass
+class Classifier:
+    """The hinge or logistic loss of the margins M x, plus |x|_1."""
+
+    M: np.ndarray
+    hinge: bool
+
+    @property
+    def size(self):
+        return self.M.shape[1]
+
+    def potential(self, x, xp):
+        r = self.M @ x
+        losses = xp.maximum(1 - r, 0) if self.hinge else xp.logaddexp(0, -r)
+        return xp.sum(losses) + xp.sum(xp.abs(x))
+
+    def target(self):
+        from cusps import terms
+
+        return (terms.Hinge if self.hinge else terms.Logistic)(self.M) + terms.L1()
+
+
+class GroupLasso(Lasso):
+    """The penalty is on the norms of consecutive groups of five."""
+
+    def potential(self, x, xp):
+        norms = xp.sqrt(xp.sum(x.reshape((-1, 5)) ** 2, axis=1))
+        return xp.sum((self.X @ x - self.y) ** 2) / 2 + self.weight * xp.sum(norms)
+
+    def target(self):
+        from cusps import terms
+
+        penalty = terms.Norms(groups=np.arange(self.size) // 5, weight=self.weight)
+        return terms.Quadratic(self.X, offset=self.y) + penalty
+
+
 def standardised(X):
     return (X - X.mean(0)) / X.std(0)
 
@@ -130,6 +168,26 @@ def wide_lasso():
     return Lasso(X, X[:, :5].sum(1) + random.normal(size=100))
 
 
+def support_vectors():
+    from sklearn.datasets import load_breast_cancer
+
+    X, y = load_breast_cancer(return_X_y=True)
+    return Classifier((2 * y[:, None] - 1) * np.column_stack([standardised(X), y * 0 + 1]), True)
+
+
+def logistic():
+    random = np.random.default_rng(4)
+    X = random.normal(size=(2000, 40)) + random.normal(size=(2000, 1))
+    y = np.sign(X[:, :6] @ [1, -1, 0.5, -0.5, 0.2, -0.2] + random.logistic(size=2000))
+    return Classifier(y[:, None] * X, False)
+
+
+def group_lasso():
+    random = np.random.default_rng(5)
+    X = standardised(random.normal(size=(150, 100)) + random.normal(size=(150, 20)).repeat(5, 1))
+    return GroupLasso(X, X[:, :10] @ random.normal(size=10) + random.normal(size=150), 20.0)
+
+
 def public(name):
     """A file from the folder that CUSPS_DATA names; docs/benchmark.md says where to get it."""
     import pandas as pd
@@ -159,6 +217,11 @@ PROBLEMS = {
     "example-5.2": lambda: location(100, 1000),
     "opaque-lasso-64": lambda: OpaqueLasso(*diabetes(interactions=True)),
     "lasso-500": wide_lasso,
+    "svm": support_vectors,
+    "logistic": logistic,
+    "group-lasso": group_lasso,
+    "pymc-lasso": lambda: Model(laplace_regression, dict(zip("Xy", diabetes(), strict=True))),
 }
 if "CUSPS_DATA" in os.environ:
     PROBLEMS |= {"eyedata": eyedata, "cps1988": wages}
+    PROBLEMS |= {name.split("-")[0]: partial(posteriordb, name) for name in POSTERIORDB}

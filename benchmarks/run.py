@@ -47,34 +47,39 @@ def cold_seconds(name, problem, draws, seed, reference):
     return math.inf
 
 
-def compare(title, problem):
-    """Every peer setting runs once; the best one and cusps then give the median of three."""
+def peers(problem):
+    """A reference run, and the best peer setting's warm rate and the soonest one's cold time.
+
+    Every setting runs once, and the winners give the median of three.
+    """
     first = {name: measure("warm", name, problem)[0] for name in PEERS}
     reference = max(first.values(), key=lambda run: run.ess * (run.r_hat < 1.01))
-    best = max(first, key=lambda name: rate(first[name], reference))
-    again = measure("warm", best, problem, draws=first[best].draws, seeds=[1, 2])
-    theirs = median(rate(run, reference) for run in [first[best], *again])
-    own = measure("warm", "cusps", problem, seeds=[0, 1, 2])
-    ours = median(rate(run, reference) for run in own)
+    ranked = sorted(first, key=lambda name: rate(first[name], reference))
+    again = measure("warm", ranked[-1], problem, draws=first[ranked[-1]].draws, seeds=[1, 2])
+    warm = median(rate(run, reference) for run in [first[ranked[-1]], *again])
 
     needed = {name: math.ceil(1400 * run.draws / run.ess) for name, run in first.items()}
-    ranked = sorted(first, key=lambda name: rate(first[name], reference))
-    champions = {
-        name.split(",")[0]: name for name in ranked if first[name].ess > 100
-    }.values()  # one a library
+    champions = {name.split(",")[0]: name for name in ranked if first[name].ess > 100}.values()
     cold = {name: cold_seconds(name, problem, needed[name], 0, reference) for name in champions}
     soonest = min(cold, key=cold.get)
     more = [cold_seconds(soonest, problem, needed[soonest], seed, reference) for seed in (1, 2)]
-    our_cold = median(cold_seconds("cusps", problem, None, seed, reference) for seed in range(3))
     for name, run in first.items():
         note(f"  {name}: {rate(run, reference):,.0f} ESS/s, cold {cold.get(name, math.nan):.1f} s")
+    return reference, (warm, ranked[-1]), (median([cold[soonest], *more]), soonest)
+
+
+def compare(title, problem):
+    reference, (theirs, best), (their_cold, soonest) = peers(problem)
+    own = measure("warm", "cusps", problem, seeds=[0, 1, 2])
+    ours = median(rate(run, reference) for run in own)
+    our_cold = median(cold_seconds("cusps", problem, None, seed, reference) for seed in range(3))
     row(
         title,
         f"{ours:,.0f}",
         f"{theirs:,.0f} ({best})",
         f"{ours / theirs if theirs else FAILED_PEER_RATIO * (ours > 0):.1f}x",
         f"{our_cold:.1f} s",
-        f"{median([cold[soonest], *more]):.1f} s ({soonest})",
+        f"{their_cold:.1f} s ({soonest})",
         f"{own[0].megabytes:,.0f} MB",
     )
 
@@ -101,6 +106,7 @@ def langevin():
 SECTIONS = {
     "langevin": langevin,
     "gradient-only": lambda: import_module("gradient_only").main(),
+    "posteriordb": lambda: import_module("pymc_models").main(),
     "large-models": lambda: import_module("large_models").main(),
 }
 

@@ -15,21 +15,27 @@ if TYPE_CHECKING:
     )
     from cusps.models.lasso import lasso
     from cusps.models.quantile import quantile_regression
+    from cusps.models.restore import restore
     from cusps.models.storage import load
     from cusps.models.trend import trend_filter
+    from cusps.run.kernel import kernel
     from cusps.run.restricted import restricted_gaussian
     from cusps.run.sample import sample
     from cusps.run.study import convergence_study
     from cusps.samplers.gibbs import Gibbs
-    from cusps.samplers.hmc import HMC, MALA
+    from cusps.samplers.hmc import HMC, MALA, SpectralHMC
+    from cusps.samplers.moreau import MYULA, SKROCK
     from cusps.samplers.proximal import Proximal
     from cusps.samplers.ula import ULA
+    from cusps.targets.foreign import from_numpyro, from_pymc
     from cusps.targets.function import LogDensity, Potential
     from cusps.targets.unknown import unknown
 
 __all__ = [
     "HMC",
     "MALA",
+    "MYULA",
+    "SKROCK",
     "ULA",
     "BiasWarning",
     "ConvergenceWarning",
@@ -40,12 +46,17 @@ __all__ = [
     "LogDensity",
     "Potential",
     "Proximal",
+    "SpectralHMC",
     "convergence_study",
+    "from_numpyro",
+    "from_pymc",
     "guarantee",
+    "kernel",
     "lasso",
     "load",
     "operators",
     "quantile_regression",
+    "restore",
     "restricted_gaussian",
     "sample",
     "terms",
@@ -73,7 +84,11 @@ _HOMES = {
         "DivergenceError",
     ),
     "run.sample": ("sample",),
-    "samplers.hmc": ("HMC", "MALA"),
+    "samplers.hmc": ("HMC", "MALA", "SpectralHMC"),
+    "samplers.moreau": ("MYULA", "SKROCK"),
+    "models.restore": ("restore",),
+    "run.kernel": ("kernel",),
+    "targets.foreign": ("from_numpyro", "from_pymc"),
     "samplers.ula": ("ULA",),
     "targets.function": ("LogDensity", "Potential"),
 }

@@ -53,6 +53,7 @@ def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
         if bar._description == "sampling":
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with monkeypatch.context() as patch:
         patch.setattr(progress.Progress, "advance", interrupt)
         with pytest.warns(cusps.ConvergenceWarning, match="interrupted"):

@@ -20,9 +20,11 @@ import numpy as np
 
 from cusps import checks
 from cusps.accuracy import constants
+from cusps.targets.constraint import Constraint
 from cusps.targets.losses.quadratic import Quadratic
+from cusps.targets.shape import starts_of
 from cusps.targets.target import Part, Target, as_target, total
-from cusps.targets.term import Term, shape_of
+from cusps.targets.term import Term
 
 _FORGOTTEN = 1000
 
@@ -92,11 +94,13 @@ def guarantee(
     step_size = None if step_size is None else checks.number("step_size", step_size)
     if any(part.unknowns for part in target.parts):
         return Guarantee(None, "No theorem applies: with unknown weights U is not convex.")
+    if any(isinstance(part, Constraint) for part in target.parts):
+        return Guarantee(None, "No theorem applies: ULA cannot honour a constraint.")
     claims = strong_convexity, growth, lipschitz
     if all(isinstance(part, Term) for part in target.parts):
         if any(claim is not None for claim in claims):
             raise ValueError("the constants follow from the terms; pass them only for a function")
-        shape = shape_of(target, init)
+        shape = starts_of(target, init)[0]
         found = _from_terms([part.bind(shape) for part in target.parts], math.prod(shape))
     elif strong_convexity is None or growth is None:
         return Guarantee(
@@ -146,7 +150,7 @@ def _from_claims(target: Target, init: Any, mu: Any, growth: Any, lipschitz: Any
     if min(slope, lipschitz or slope) < mu:
         raise ValueError("no gradient has L under its strong convexity; check the constants")
     if init is not None or target.shape is not None:
-        shape = shape_of(target, init)
+        shape = starts_of(target, init)[0]
         parts = [part.bind(shape) for part in target.parts]
         if broken := _refuted(parts, math.prod(shape), mu, m, slope):
             return Guarantee(None, f"No theorem is shown: the gradient breaks the {broken} given.")

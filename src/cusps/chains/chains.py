@@ -2,60 +2,76 @@
 
 import math
 import time
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 import numpy as np
 
-from cusps.chains.compiler import to_device
-from cusps.chains.group import Draws, Group, Program, Setting
+from cusps.chains.compiler import Placed, accelerated, devices
+from cusps.chains.group import Group, Job, Program, Setting
 from cusps.chains.ragged import RaggedGroup
+from cusps.chains.sheet import Draws, Sheet
 from cusps.chains.workers import Workers
-from cusps.errors import DivergenceError
 from cusps.samplers.base import Kernel
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
+from cusps.targets.spectral import SpectralFrame
 
 _CHUNK_SECONDS = 0.25  # Progress, Ctrl-C and the time limit are looked at between chunks.
+_REMOTE_CHUNK_SECONDS = 2.0
+_WORTH_SENDING_SECONDS = 0.1
+
+# Takes some chains, the number of their draws that came before, and their next draws.
+Sink = Callable[[slice, int, Draws], None]
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with the draws that every chain had made by then."""
-
-    def __init__(self, draws: Draws) -> None:
-        self.draws = draws
+def _group_count(count: int, frame: Frame) -> int:
+    if accelerated():
+        return len(devices())
+    if isinstance(frame, SpectralFrame) and frame.centre.size > 1024:
+        return count  # An FFT gains nothing from lanes.
+    # Eight lanes make good matrix products; many small groups only add overhead.
+    return min(max(count // 8, 2), max(count // 64, 16))
 
 
 class Chains:
     """Chains of one kernel on one energy. Positions are rows, in the energy's frame.
 
-    The split into groups follows from the number of chains alone, never from the machine, and each
+    On CPUs the split into groups follows from the problem alone, never from the machine, and each
     group has its own random stream. So a seed gives the same draws on any number of cores.
     """
 
     def __init__(self, workers: Workers, kernel: Kernel, energy: Energy, count: int) -> None:
         self.workers, self.count, self.iterations = workers, count, 0
-        self.frame: Frame = energy.frame
-        self._limit = math.inf  # A chain this far out has diverged.
-        self._kernel = kernel
-        self.setting = Setting(to_device(kernel), to_device(energy))
-        # Eight lanes make good matrix products; more groups than sixteen only add overhead.
-        self._lanes = math.ceil(count / min(max(count // 8, 2), 16))
-        size = self.frame.centre.size
-        self._program = Program(self.setting.kernel, self.setting.energy, size, self._lanes)
+        self._setting, self._limit = Setting(Placed(kernel), Placed(energy)), math.inf
+        self._lanes = math.ceil(count / _group_count(count, energy.frame))
         keys = workers.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
+        self.devices = min(len(keys), len(devices()))
+        shape = energy.frame.centre.size, self._lanes
+        programs = [Program(self._setting, *shape, device) for device in range(self.devices)]
         kind = RaggedGroup if kernel.ragged else Group
-        self._groups = [kind(self._program, key, self.setting) for key in keys]
-        self._chunk = 4
+        self._groups = [kind(programs[i % self.devices], key) for i, key in enumerate(keys)]
+        self._pace = math.inf  # seconds an iteration
+        self.in_step = True  # unless an error or Ctrl-C cut a chunk short
         workers.while_compiling()
 
     @property
     def kernel(self) -> Any:
-        return self._kernel
+        return self._setting.kernel.tree
 
     @kernel.setter
     def kernel(self, kernel: Kernel) -> None:
-        self._kernel, self.setting.kernel, self._chunk = kernel, to_device(kernel), 4
+        self._setting = Setting(Placed(kernel), self._setting.energy)
+        self._pace *= 8  # The new one may be slower.
+
+    @property
+    def energy(self) -> Energy:
+        return self._setting.energy.tree
+
+    @property
+    def frame(self) -> Frame:
+        return self.energy.frame
 
     @property
     def position(self) -> np.ndarray:
@@ -68,18 +84,39 @@ class Chains:
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The energy and its subgradient at one point a chain."""
-        values, gradients = zip(*self.workers.map(self._evaluate, self._split(z)), strict=True)
+        values, gradients = zip(*self._evaluate(self._split(z)), strict=True)
         return np.concatenate(values)[: self.count], np.hstack(gradients).T[: self.count]
 
     def restart(self, z: np.ndarray) -> None:
-        for group, columns in zip(self._groups, self._split(z), strict=True):
-            group.restart(self.kernel.start(columns, *self._evaluate(columns)))
+        split = self._split(z)
+        for group, columns, found in zip(self._groups, split, self._evaluate(split), strict=True):
+            group.restart(self.kernel.start(columns, *found))
 
-    def reframe(self, energy: Energy, inner: Frame | None = None) -> None:
-        """Go on from the same x with `energy`, whose frame is `self.frame.then(inner)`."""
-        z = inner.to_z(self.position) if inner else self.position
-        self.frame, self.setting.energy = energy.frame, to_device(energy)
+    def reframe(self, energy: Energy, z: np.ndarray) -> None:
+        """Go on with another energy, from `z` in its frame."""
+        self._setting = Setting(self._setting.kernel, Placed(energy))
         self.restart(z)
+
+    def save(self) -> dict[str, np.ndarray]:
+        """All that the chains' future depends on, besides their kernel and energy."""
+        each = [group.save() for group in self._groups]
+        return {f"{i}:{name}": a for i, saved in enumerate(each) for name, a in saved.items()}
+
+    def load(self, saved: dict[str, np.ndarray]) -> None:
+        for i, group in enumerate(self._groups):
+            group.load({k.split(":")[1]: a for k, a in saved.items() if k.startswith(f"{i}:")})
+
+    def rekey(self, salt: int) -> None:
+        """Leave the random streams for new ones."""
+        for group in self._groups:
+            key = np.random.SeedSequence([*group.key, salt]).generate_state(2)
+            group.load(group.save() | {"key": key})
+
+    def marks(self) -> list[float]:
+        """Numbers that differ if the tuning does."""
+        leaves = jax.tree.leaves((self.kernel, self.frame))
+        sums = [float(np.abs(np.asarray(leaf, float).flat[:4096]).sum()) for leaf in leaves]
+        return [self.count, self._lanes, *sums]
 
     def limit_flight(self, drift: float, variance: float) -> None:
         """Catch an unstable chain long before it overflows, given the two factors of its step.
@@ -89,58 +126,70 @@ class Chains:
         first_step = drift * np.abs(self.evaluate(self.position)[1]).max() + math.sqrt(variance)
         self._limit = 1e9 * (np.abs(self.position).max() + first_step)
 
-    def advance(self, iterations: int, *, thin: int = 1, deadline: float = math.inf) -> Draws:
-        """Run, and keep the last of every `thin` iterations.
-
-        Fewer are run if `time.monotonic()` passes `deadline`.
-        """
-        shape = (len(self._groups) * self._lanes, iterations // thin)
-        store: Draws = {}
-
-        def fill(done: int, chunk: int, index: int) -> None:
-            lanes = slice(index * self._lanes, (index + 1) * self._lanes)
-            for piece in self._groups[index].draws(chunk):
-                self._check(piece["position"], first + done)
-                end = done + piece["position"].shape[1]
-                for name, rows in piece.items():
-                    if name not in store:
-                        store.setdefault(name, np.empty(shape + rows.shape[2:], rows.dtype))
-                    kept = rows[:, (-done - 1) % thin :: thin]
-                    store[name][lanes, done // thin : end // thin] = kept
-                done = end
-
-        def so_far() -> Draws:
-            return {name: rows[: self.count, : done // thin] for name, rows in store.items()}
-
-        first, done = self.iterations, 0
-        try:
-            while done < iterations and (not done or time.monotonic() < deadline):
-                chunk, began = min(self._chunk, iterations - done), time.monotonic()
-                self.workers.map(partial(fill, done, chunk), range(len(self._groups)))
-                done += chunk
-                self.iterations += chunk
-                pace = _CHUNK_SECONDS / max(time.monotonic() - began, 1e-4)
-                self._chunk = max(1, int(chunk * pace))
-                self.workers.on_advance(chunk)
-        except KeyboardInterrupt:
-            raise Interrupted(so_far()) from None
-        return so_far()
+    def advance(self, iterations: int, *, thin: int = 1) -> Draws:
+        """Run, and keep the last of every `thin` iterations."""
+        sheet, journal, first = (
+            Sheet(self.count, iterations // thin),
+            self.workers.journal,
+            self.iterations,
+        )
+        if journal:
+            marks = [iterations, thin, np.abs(self.position).sum(), *self.marks()]
+            done, saved = journal.replay(marks, sheet)
+            if done:
+                self.load(saved)
+                self.iterations += done
+        noted = time.monotonic()
+        while (done := self.iterations - first) < iterations:
+            self.run_chunk(iterations - done, thin, done, sheet.put)
+            done, seconds = self.iterations - first, time.monotonic() - noted
+            due = journal and (done == iterations or journal.due)
+            if journal and due and journal.note(done, thin, sheet, self.save(), seconds):
+                noted = time.monotonic()
+        return sheet.read(slice(None))
 
     def skip(self, iterations: int) -> None:
         """Run without keeping the draws."""
         self.advance(iterations, thin=iterations + 1)
 
-    def _check(self, z: np.ndarray, before: int) -> None:
-        if not np.abs(z[:, -1]).max() < self._limit:
-            inside = (np.abs(z) < self._limit).all(axis=(0, 2))
-            raise DivergenceError(
-                f"a chain diverged at iteration {before + inside.argmin() + 1}, counting warm-up. "
-                + self.kernel.explain_divergence()
-            )
+    def run_chunk(self, most: int, thin: int, done: int, sink: Sink, as_x: bool = False) -> None:
+        """Run for a moment, and at most `most` iterations. Even after Ctrl-C, `iterations` tells
+        how far all chains have come."""
+        cluster, finished = self.workers.cluster, []
+        remote = cluster and math.inf > most * self._pace > _WORTH_SENDING_SECONDS
+        seconds = _REMOTE_CHUNK_SECONDS if remote else _CHUNK_SECONDS
+        chunk = min(max(int(seconds / self._pace), 1), most)
+        job, began = Job(chunk, thin, done, as_x, self._limit, self.iterations), time.monotonic()
+        results: list[Iterable[Draws]] = (
+            cluster.run(self._groups, self._setting, job)
+            if remote
+            else [group.run(self._setting, job) for group in self._groups]
+        )
 
-    def _evaluate(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, gradient = self._program.evaluate(self.setting.energy, columns)
-        return np.asarray(value), np.asarray(gradient)
+        def drain(index: int) -> None:
+            first, start = index * self._lanes, done // thin
+            chains = slice(first, min(first + self._lanes, self.count))
+            for piece in results[index]:
+                sink(chains, start, {k: rows[: self.count - first] for k, rows in piece.items()})
+                start += piece["position"].shape[1]
+            finished.append(index)
+
+        self.in_step = False
+        try:
+            self.workers.map(drain, range(len(self._groups)))
+        finally:
+            if len(finished) == len(self._groups):
+                self.iterations, self.in_step = self.iterations + chunk, True
+        self._pace = max(time.monotonic() - began, 1e-4) / chunk
+        self.workers.on_advance(chunk)
+
+    def _evaluate(self, split: list[np.ndarray]) -> list[list[np.ndarray]]:
+        def one(index: int) -> list[np.ndarray]:
+            program = self._groups[index].program
+            found = program.evaluate(self._setting.energy.on(program.device), split[index])
+            return [np.asarray(array, float) for array in found]
+
+        return self.workers.map(one, range(len(split)))
 
     def _split(self, z: np.ndarray) -> list[np.ndarray]:
         """One array of columns a group. Spare lanes repeat the first chains and are never read."""

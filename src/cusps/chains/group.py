@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.chains.compiler import compiled, output_layout
+from cusps.chains.compiler import Placed, accelerated, compiled, output_layout
+from cusps.chains.sheet import Draws, every
+from cusps.errors import DivergenceError
 from cusps.samplers.base import Kernel
 from cusps.targets.energy import Energy
 
-# "position" and the kernel's statistics, each with shape (chain, iteration, ...).
-Draws = dict[str, np.ndarray]
-
 _BLOCK_NUMBERS = 2**17  # Enough to hide the cost of a call; few enough to stay in cache.
+_GPU_BLOCK_NUMBERS = 2**24
 
 
 def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: Any) -> Any:
@@ -46,62 +46,104 @@ def _run(kernel: Kernel, energy: Energy, state: Any, noise: Any, span: jax.Array
     return jax.lax.fori_loop(span[0], span[1], record, (state, empty))
 
 
-class Program:
-    """The compiled code that all groups of a run share."""
+@dataclass(frozen=True)
+class Setting:
+    """What the groups of a run share and tuning changes."""
 
-    def __init__(self, kernel: Kernel, energy: Energy, size: int, lanes: int) -> None:
-        z, key = np.zeros((size, lanes)), np.zeros(2, np.uint32)
-        one_step = output_layout(_noise, ((1, size, lanes),), kernel, key, np.uint32(0))
+    kernel: Placed
+    energy: Placed
+
+
+@dataclass(frozen=True)
+class Job:
+    """Run `iterations` and keep the last of every `thin`, counted from `done` iterations ago."""
+
+    iterations: int
+    thin: int
+    done: int
+    as_x: bool  # or else in the frame's coordinates
+    limit: float  # A chain this far out has diverged.
+    age: int  # of the chains, for that message
+
+
+class Program:
+    """The compiled code that the groups on one device share."""
+
+    def __init__(self, setting: Setting, size: int, lanes: int, device: int) -> None:
+        self.shape, self.device = (size, lanes), device
+        kernel, energy = setting.kernel.on(device), setting.energy.on(device)
+        z, key = np.zeros((size, lanes)), (np.zeros(2, np.uint32), np.uint32(0))
+        one_step = output_layout(_noise, ((1, size, lanes),), kernel, *key)
         numbers = sum(leaf.size for leaf in jax.tree.leaves(one_step))
-        self.length = min(max(_BLOCK_NUMBERS // numbers, 1), 2**14)
+        block = _GPU_BLOCK_NUMBERS if accelerated() else _BLOCK_NUMBERS
+        self.length = min(max(block // numbers, 1), 2**14)
         noise = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((self.length, *a.shape[1:]), a.dtype), one_step
         )
-        self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, key, np.uint32(0))
         state = kernel.start(z, np.zeros(lanes), z)
-        self.run = compiled(_run, (), kernel, energy, state, noise, np.zeros(2, np.uint32))
-        self.evaluate = compiled(Energy.__call__, (), energy, z)
-
-
-@dataclass
-class Setting:
-    """What the groups of a run share and tuning changes. Its arrays are on the device."""
-
-    kernel: Any
-    energy: Any
+        self.layout = jax.tree.structure(state)
+        self.evaluate = compiled(Energy.__call__, (), energy, z, device=device)
+        self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, *key, device=device)
+        self.run = compiled(_run, (), kernel, energy, state, noise, key[0], device=device)
 
 
 class Group:
-    def __init__(self, program: Program, key: np.ndarray, setting: Setting) -> None:
-        self.program, self.key, self.setting = program, key, setting
+    def __init__(self, program: Program, key: np.ndarray) -> None:
+        self.program, self.key = program, key
         self.state: Any = None
         self.steps = 0
         self._noise: Any = None
 
     @property
     def position(self) -> np.ndarray:
-        return np.asarray(self.state.position).T
+        return np.asarray(self.state.position, float).T
 
     def restart(self, state: Any) -> None:
         self.state = state
 
-    def draws(self, iterations: int) -> Iterator[Draws]:
-        """Advance, and yield the iterations in pieces."""
+    def save(self) -> dict[str, np.ndarray]:
+        leaves = {f"state {i}": np.asarray(a) for i, a in enumerate(jax.tree.leaves(self.state))}
+        return leaves | {"key": self.key, "steps": np.array(self.steps)}
+
+    def load(self, saved: dict[str, np.ndarray]) -> None:
+        layout = self.program.layout
+        self.state = layout.unflatten([saved[f"state {i}"] for i in range(layout.num_leaves)])
+        self.key, self.steps, self._noise = saved["key"], int(saved["steps"]), None
+
+    def run(self, setting: Setting, job: Job) -> Iterator[Draws]:
+        """Advance, and yield the kept iterations in pieces."""
+        ran = 0
+        for piece in self._draws(setting, job.iterations):
+            z = piece["position"]
+            if not np.abs(z[:, -1]).max() < job.limit:
+                inside = (np.abs(z) < job.limit).all(axis=(0, 2))
+                raise DivergenceError(
+                    f"a chain diverged at iteration {job.age + ran + inside.argmin() + 1}, "
+                    f"counting warm-up. {setting.kernel.tree.explain_divergence()}"
+                )
+            kept, ran = every(job.thin, job.done + ran, piece), ran + z.shape[1]
+            if not kept["position"].size:
+                continue
+            # One product an iteration, so that its rounding does not depend on a piece's length.
+            z = kept["position"].swapaxes(0, 1).astype(float, copy=False)
+            position = setting.energy.tree.frame.to_x(z) if job.as_x else z
+            yield kept | {"position": position.swapaxes(0, 1)}
+
+    def _draws(self, setting: Setting, iterations: int) -> Iterator[Draws]:
         while iterations:
-            piece = self._step(iterations)
+            piece = self._step(setting, iterations)
             iterations -= piece["position"].shape[1]
             yield piece
 
-    def _step(self, most: int) -> Draws:
+    def _step(self, setting: Setting, most: int) -> Draws:
         """Take up to `most` steps of the kernel, stopping at the end of the block of noise."""
-        setting = self.setting
-        block, start = divmod(self.steps, self.program.length)
-        stop = min(start + most, self.program.length)
-        if start == 0:
-            self._noise = self.program.noise(setting.kernel, self.key, np.uint32(block))
+        program = self.program
+        kernel, energy = setting.kernel.on(program.device), setting.energy.on(program.device)
+        block, start = divmod(self.steps, program.length)
+        stop = min(start + most, program.length)
+        if start == 0 or self._noise is None:
+            self._noise = program.noise(kernel, self.key, np.uint32(block))
         span = np.array([start, stop], np.uint32)
-        self.state, rows = self.program.run(
-            setting.kernel, setting.energy, self.state, self._noise, span
-        )
+        self.state, rows = program.run(kernel, energy, self.state, self._noise, span)
         self.steps += stop - start
         return {name: np.moveaxis(np.asarray(a)[start:stop], -1, 0) for name, a in rows.items()}

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cusps.chains.group import Draws, Group
+from cusps.chains.group import Group, Setting
+from cusps.chains.sheet import Draws
 
 
 class RaggedGroup(Group):
@@ -22,14 +23,25 @@ class RaggedGroup(Group):
         self._ring: Draws = {}
         self._made, self._taken = np.zeros(len(self._position), int), 0
 
-    def draws(self, iterations: int) -> Iterator[Draws]:
+    def save(self) -> dict[str, np.ndarray]:
+        queue = {"made": self._made, "taken": self._taken, "position": self._position}
+        queue |= {f"ring {name}": ring for name, ring in self._ring.items()}
+        return super().save() | {name: np.array(array) for name, array in queue.items()}
+
+    def load(self, saved: dict[str, np.ndarray]) -> None:
+        super().load(saved)
+        self._made, self._taken = saved["made"].copy(), int(saved["taken"])
+        self._position = saved["position"]
+        self._ring = {k[5:]: a.copy() for k, a in saved.items() if k.startswith("ring ")}
+
+    def _draws(self, setting: Setting, iterations: int) -> Iterator[Draws]:
         goal = self._taken + iterations
         while self._taken < goal:
             ready = min(self._made.min(), goal)
             if ready == self._taken:
                 # Few enough steps that the last chain to finish seldom leaves any unused.
                 steps = max(2, self.steps // max(self._made.min(), 1) // 2) * (goal - ready)
-                self._queue(self._step(steps))
+                self._queue(self._step(setting, steps))
                 continue
             slots = np.arange(self._taken, ready) % self._ring["position"].shape[1]
             piece = {name: ring.take(slots, 1) for name, ring in self._ring.items()}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cusps import checks
+from cusps.chains.journal import Journal
 
 T = TypeVar("T")
 
@@ -23,20 +24,29 @@ class Workers:
     random: np.random.Generator
     on_advance: Callable[[int], None] = lambda iterations: None
     while_compiling: Callable[[], object] = lambda: None
+    journal: Journal | None = None
+    cluster: Any = None
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        """Apply `function` in parallel. Nothing is left running, even after Ctrl-C or an error."""
+        """Apply `function` in parallel. All of it ends before Ctrl-C or an error is passed on."""
         futures = [self.pool.submit(function, item) for item in items]
         try:
             return [future.result() for future in futures]
         finally:
-            wait([future for future in futures if not future.cancel()])
+            wait(futures)
 
 
 @contextmanager
-def open_workers(seed: int | None) -> Iterator[Workers]:
+def open_workers(seed: int | None, executor: Any = None) -> Iterator[Workers]:
     seed = None if seed is None else checks.count("seed", seed, least=0)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # BLAS threads would compete with the chains, and make rounding depend on the core count.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
-        yield Workers(pool, np.random.default_rng(seed))
+    with ExitStack() as stack:
+        # BLAS threads would compete with the chains, and make rounding depend on the core count.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        pool = stack.enter_context(ThreadPoolExecutor(cores))
+        workers = Workers(pool, np.random.default_rng(seed))
+        if executor is not None:
+            from cusps.chains.cluster import Cluster
+
+            workers.cluster = stack.enter_context(closing(Cluster(executor)))
+        yield workers

@@ -1,8 +1,6 @@
 """What all fits share. A fit is a view of its `trace`, which holds everything that it needs."""
 
-import inspect
 import os
-import secrets
 from abc import ABC, abstractmethod
 from functools import cached_property
 from importlib.metadata import version
@@ -13,10 +11,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cusps import checks
+from cusps.files import replacing
 from cusps.models.design import EXTRA_COLUMNS, Design
 from cusps.run.diagnostics import measure
-from cusps.run.sample import sample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,10 +53,22 @@ class Fit(ABC):
         """Means, sds, 95% intervals and diagnostics."""
 
     @abstractmethod
-    def predict(self, data: Any = None) -> pd.DataFrame: ...
+    def plot(self) -> "Figure": ...
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write netCDF, with the columns used. A failure leaves any old file whole."""
+        with replacing(Path(path)) as partial:
+            self.trace.to_netcdf(partial, engine="h5netcdf")
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n\n{as_text(self.summary())}\n\n{self.verdict}"
+
+
+class TableFit(Fit):
+    """A fit to the rows of a table."""
 
     @abstractmethod
-    def plot(self) -> "Figure": ...
+    def predict(self, data: Any = None) -> pd.DataFrame: ...
 
     @abstractmethod
     def _pointwise(self) -> xr.DataArray: ...
@@ -74,23 +83,6 @@ class Fit(ABC):
         trace["log_likelihood"] = xr.Dataset({"y": self._pointwise()})
         return trace
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write netCDF, with the columns used. A failure leaves any old file whole."""
-        path = Path(path)
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"cannot save {path.name}: there is no folder {path.parent}")
-        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-        try:
-            self.trace.to_netcdf(partial, engine="h5netcdf")
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-
-    def __repr__(self) -> str:
-        return f"{self.title}\n\n{as_text(self.summary())}\n\n{self.verdict}"
-
 
 def as_text(table: pd.DataFrame) -> str:
     formats: Any = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
@@ -99,7 +91,7 @@ def as_text(table: pd.DataFrame) -> str:
     )
 
 
-class Regression(Fit):
+class Regression(TableFit):
     """A fit whose `posterior["coefficients"]` multiply the design of a formula."""
 
     def __init__(self, trace: xr.DataTree, design: Design | None = None) -> None:
@@ -125,19 +117,6 @@ class Regression(Fit):
         )
 
 
-def check_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Options for `sample`, with the seed fixed so that it can be recorded."""
-    allowed = set(inspect.signature(sample).parameters) - {"target", "init", "inverse_temperature"}
-    if unknown := options.keys() - allowed:
-        raise TypeError(
-            f"unknown option {min(unknown)!r}; sampling takes {', '.join(sorted(allowed))}"
-        )
-    seed = options.get("seed")
-    return options | {
-        "seed": secrets.randbits(62) if seed is None else checks.count("seed", seed, least=0)
-    }
-
-
 def join_runs(traces: list[xr.DataTree]) -> tuple[list[dict[str, np.ndarray]], dict[str, Any]]:
     """Several runs' draws, thinned evenly to the shortest; and their joint verdict."""
     length = min(trace["posterior"].sizes["draw"] for trace in traces)
@@ -155,8 +134,7 @@ def join_runs(traces: list[xr.DataTree]) -> tuple[list[dict[str, np.ndarray]], d
         "converged": min(a["converged"] for a in attrs),
         "ess": min(a["ess"] for a in attrs),
         "r_hat": max(a["r_hat"] for a in attrs),
-        "seed": attrs[0]["seed"],
-    }
+    } | {name: attrs[0][name] for name in ("seed", "device", "precision")}
 
 
 def make_trace(

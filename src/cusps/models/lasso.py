@@ -10,9 +10,9 @@ from scipy.special import erf, expit
 
 from cusps import checks, terms
 from cusps.models.design import Design, Standard
-from cusps.models.fit import Regression, check_options, describe, join_runs, make_trace, predicted
+from cusps.models.fit import Regression, describe, join_runs, make_trace, predicted
 from cusps.models.mode import sparse_mode
-from cusps.run.sample import sample
+from cusps.models.runs import open_runs
 from cusps.targets.target import Target
 from cusps.targets.term import Elementwise
 from cusps.targets.unknown import unknown
@@ -47,7 +47,7 @@ def lasso(
         ridge: the elastic net. It adds ridge * (lambda b / sigma)^2 / 2 for each coefficient b.
         options: passed to `sample`, such as `seed` and `ess`.
     """
-    options, ridge = check_options(options), checks.number("ridge", ridge, zero=True)
+    ridge = checks.number("ridge", ridge, zero=True)
     penalty = None if penalty is None else checks.number("penalty", penalty, zero=True)
     if (loss := str(loss).lower()) not in LOSSES:
         raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}")
@@ -62,10 +62,13 @@ def lasso(
 
     squared: Any = unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
     precision: Any = unknown("precision") if loss in ("gaussian", "laplace") else 1.0
-    if loss == "huber":  # Its shape depends on the noise, which a Laplace fit measures robustly.
-        pilot = sample(model.target("laplace", unknown("precision"), squared), **options)
-        precision = float(pilot["posterior"]["precision"].median()) / (math.pi / 2)
-    (run,), attrs = join_runs([sample(model.target(loss, precision, squared), **options)])
+    with open_runs(options) as runs:
+        if (
+            loss == "huber"
+        ):  # Its shape depends on the noise, which a Laplace fit measures robustly.
+            pilot = runs.pilot(model.target("laplace", unknown("precision"), squared))
+            precision = float(pilot["posterior"]["precision"].median()) / (math.pi / 2)
+        (run,), attrs = join_runs([runs.one(model.target(loss, precision, squared))])
     shape = run["x"].shape[:2]
     precision = np.broadcast_to(run.get("precision", precision), shape)
     squared = np.broadcast_to(run.get("squared", squared), shape)

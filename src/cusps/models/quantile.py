@@ -8,9 +8,9 @@ import xarray as xr
 
 from cusps import checks, terms
 from cusps.models.design import Design, Standard
-from cusps.models.fit import Regression, check_options, describe, join_runs, make_trace, predicted
+from cusps.models.fit import Regression, describe, join_runs, make_trace, predicted
+from cusps.models.runs import open_runs, unpack
 from cusps.models.sandwich import Sandwich, covariance_of, with_covariance
-from cusps.run.sample import sample
 from cusps.targets.piecewise import smoothed_ramp
 from cusps.targets.target import Target
 from cusps.targets.unknown import unknown
@@ -40,7 +40,7 @@ def quantile_regression(
             intercept is not penalised.
         options: passed to `sample`, such as `seed` and `ess`.
     """
-    options, penalty = check_options(options), checks.number("penalty", penalty, zero=True)
+    penalty = checks.number("penalty", penalty, zero=True)
     taus = np.unique(
         [checks.number("tau", t, below=1) for t in checks.finite_array("tau", tau).flat]
     )
@@ -57,18 +57,18 @@ def quantile_regression(
         design.require_full_rank(slice(None) if counts.all() else counts > 0)
     standard.require_noise(counts)
 
-    traces, sandwiches = [], []
-    for level in taus:
-        sandwich = Sandwich(standard.X, standard.y, level, counts, groups)
-        effect = 1.0
-        if groups is not None:
-            # Dependent rows would make the posterior too narrow to see the density that it needs.
-            rough = sample(_target(sandwich, 1.0, penalty, design), **options)
-            effect = sandwich.design_effect(np.mean(np.asarray(rough["posterior/x"]), (0, 1)))
-        traces.append(sample(_target(sandwich, effect, penalty, design), **options))
-        sandwiches.append((sandwich, effect))
-    runs, attrs = join_runs(traces)
-    random = np.random.default_rng(options["seed"])
+    sandwiches = []
+    with open_runs(options) as sampling:
+        for level in taus:
+            sandwich, effect = Sandwich(standard.X, standard.y, level, counts, groups), 1.0
+            if groups is not None:
+                # Dependent rows would make the posterior too narrow to see the density it needs.
+                rough = sampling.pilot(_target(sandwich, 1.0, penalty, design))
+                effect = sandwich.design_effect(np.mean(np.asarray(rough["posterior/x"]), (0, 1)))
+            sandwiches.append((sandwich, effect))
+        outcomes = sampling.many([(_target(*pair, penalty, design), {}) for pair in sandwiches])
+    runs, attrs = join_runs(list(map(unpack, outcomes)))
+    random = np.random.default_rng(attrs["seed"])
     calibrated = [
         _calibrate(run, *pair, penalty * ~design.intercept, random)
         for run, pair in zip(runs, sandwiches, strict=True)

@@ -2,18 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
-from cusps.models.fit import FORMAT_VERSION, Fit
+from cusps.models.fit import FORMAT_VERSION
+from cusps.models.image_fit import ImageFit
 from cusps.models.lasso import LassoFit
 from cusps.models.quantile import QuantileFit
 from cusps.models.trend import TrendFit
 
-_KINDS = {kind.model: kind for kind in (LassoFit, QuantileFit, TrendFit)}
+_KINDS: dict[str, Any] = {kind.model: kind for kind in (ImageFit, LassoFit, QuantileFit, TrendFit)}
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
+def load(path: str | os.PathLike[str]) -> Any:
     """Read a fit that `save` wrote. No code in the file is run, not even in its formula."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")

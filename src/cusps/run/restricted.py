@@ -64,7 +64,7 @@ def restricted_gaussian(
     lanes = 1 if size < 64 else 16 if size < 4096 else 128
     room_for_draws(lanes, x0.size, -(-size // lanes))
     potential = Potential(grad=grad, numpy=numpy)
-    potential.try_at(x0)
+    potential.try_at(x0, x0.shape)
     energy = Energy([potential.bind(x0.shape)], Frame(np.zeros(x0.size), np.ones(x0.size)))
     column = x0.reshape(-1, 1)
 

@@ -16,11 +16,12 @@ from cusps.chains.workers import open_workers
 from cusps.run.collect import room_for_draws
 from cusps.run.progress import Progress
 from cusps.samplers.coupled import Coupled
-from cusps.samplers.ula import Langevin
+from cusps.samplers.ula import ULA, Langevin
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
 from cusps.targets.target import Target, as_target
 from cusps.targets.term import Term
+from cusps.tuning.choice import check_fit
 from cusps.tuning.pilot import run_pilot
 from cusps.tuning.problem import make_problem
 from cusps.tuning.start import start_at
@@ -87,6 +88,7 @@ def convergence_study(
     target = as_target(target)
     if any(part.unknowns for part in target.parts):
         raise ValueError("a study needs known weights")
+    check_fit(target, ULA())
     powers = np.unique(checks.finite_array("p", p))
     if powers[0] < 1:
         raise ValueError(f"p must be at least 1, not {powers[0]:g}")
@@ -128,7 +130,12 @@ def convergence_study(
             kernel = Coupled(Langevin(step, beta), (_REFERENCE,), kinked)
             runs[step] = _couple(Chains(workers, kernel, energy, problem.chains), starts, time)
         table, orders, curves = _summarise(runs, powers, workers.random)
-    return Study(table, orders, curves, guarantee(target, init=starts[0].reshape(problem.shape)))
+    return Study(
+        table,
+        orders,
+        curves,
+        guarantee(target, init=starts[0].reshape(problem.shape) if init is None else init),
+    )
 
 
 @dataclass

@@ -16,6 +16,7 @@ class Sampler:
 
     accuracy: ClassVar[Literal["exact", "approximate"]]
     needs_value: ClassVar[bool] = False
+    bounces: ClassVar[bool] = False  # whether it honours inequality constraints
     chains: ClassVar[int] = 16  # by default
     # A run without `draws` gives up after this many iterations a chain for each unit of `ess`.
     patience: ClassVar[int] = 10_000

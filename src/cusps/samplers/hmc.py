@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from cusps import checks
 from cusps.samplers.base import Kernel, Sampler, Stats
 from cusps.samplers.noise import standard_normal
 from cusps.targets.energy import Energy
@@ -19,6 +20,7 @@ class HMC(Sampler):
 
     accuracy = "exact"
     needs_value = True
+    bounces = True
     patience = 100
 
 
@@ -27,6 +29,28 @@ class MALA(HMC):
     """The Metropolis-adjusted Langevin algorithm: one preconditioned leapfrog step a draw."""
 
     patience = 1000
+
+
+@dataclass(frozen=True)
+class SpectralHMC(Sampler):
+    """HMC for images and other large arrays, preconditioned for the operators by FFT.
+
+    The Metropolis test needs ever shorter steps as x grows, so by default it is made only up to
+    4,096 numbers. Without it, warm-up measures the bias and shortens the step until that is
+    under `tolerance`, as a share of the posterior sd. Unknown weights are set to their likeliest
+    values in warm-up, and then held.
+    """
+
+    exact: bool | None = None
+    tolerance: float = 0.02
+
+    accuracy = "approximate"
+    needs_value = True
+    bounces = True
+    patience = 100
+
+    def __post_init__(self) -> None:
+        checks.number("tolerance", self.tolerance, below=1)
 
 
 class State(NamedTuple):
@@ -68,7 +92,8 @@ class Hamiltonian(Kernel):
     def trajectory(
         self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Any
     ) -> tuple[State, jax.Array]:
-        stiffness, angle = self.frequency**2, self.frequency * step_size
+        frequency = 0.0 if energy.walls else self.frequency  # Walls are met in straight flight.
+        stiffness, angle = frequency**2, frequency * step_size
         cos, reach = jnp.cos(angle), step_size * jnp.sinc(angle / jnp.pi)
 
         def half_kick(state: State, p: jax.Array) -> jax.Array:
@@ -76,7 +101,10 @@ class Hamiltonian(Kernel):
 
         def leap(_: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
             z, p = carry[0].position, half_kick(*carry)
-            z, p = cos * z + reach * p, cos * p - stiffness * reach * z
+            if energy.walls:
+                z, p = energy.walls.fly(z, p, step_size)
+            else:
+                z, p = cos * z + reach * p, cos * p - stiffness * reach * z
             moved = self.arrive(energy, carry[0], z)
             return moved, half_kick(moved, p)
 
@@ -94,6 +122,20 @@ class Hamiltonian(Kernel):
         state = jax.tree.map(lambda a, b: jnp.where(uniform < chance, a, b), proposal, state)
         diverging = finite & (error > _DIVERGENT_ERROR) & (level >= self.halvings)
         return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}
+
+
+class Switched(Hamiltonian):
+    """HMC whose test can be switched off without a new compile."""
+
+    def __init__(self, step_size: float, steps: int, tested: bool) -> None:
+        super().__init__(step_size, steps, 1.0)
+        self.tested = tested
+
+    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+        return super().step(energy, state, (*noise[:3], jnp.where(self.tested, noise[3], -1)))
+
+    def explain_divergence(self) -> str:
+        return "The target may be improper; if it is not, use SpectralHMC(exact=True)."
 
 
 class GradientOnly(Hamiltonian):

@@ -19,6 +19,8 @@ def call_back(
     Numbers travel as pairs of 32-bit words, because JAX would round them to single precision in a
     thread where double precision is not switched on.
     """
+    if x.dtype != np.float64:
+        raise TypeError("a NumPy function is called in double precision only")
     shape, size = x.shape, x.size
 
     def on_host(words: Any) -> np.ndarray:

@@ -1,8 +1,10 @@
 """The potential in a frame's coordinates, rearranged so that it is cheap to evaluate."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from cusps.targets.frame import Frame
 from cusps.targets.losses.quadratic import Quadratic
@@ -10,7 +12,7 @@ from cusps.targets.node import Node
 from cusps.targets.operators import Dense
 from cusps.targets.piecewise import PiecewiseLinear
 from cusps.targets.scaled import Scaled
-from cusps.targets.shortcuts import Gram, framed, point_cloud, screened
+from cusps.targets.shortcuts import Gram, framed, screened, shortcut
 from cusps.targets.target import Part, Piece, total
 from cusps.targets.term import Term
 
@@ -21,12 +23,19 @@ class Energy(Node):
     `fitted` says that the frame is a close Gaussian fit, so that z stays near the unit ball.
     `softness` spreads the jump of the slope at each linear kink over that distance in z. The result
     is then no subgradient, but a better force for HMC, whose test needs only the value.
+    Outside a feasible `region` the value is infinite.
     """
 
     def __init__(
-        self, parts: Sequence[Part], frame: Frame, *, fitted: bool = False, softness: float = 0.0
+        self,
+        parts: Sequence[Part],
+        frame: Frame,
+        *,
+        fitted: bool = False,
+        softness: float = 0.0,
+        region: Any = None,
     ) -> None:
-        self.frame = frame
+        self.frame, self.walls = frame, region and region.walls(frame)
         self.factor = Dense(frame.factor) if frame.dense else None
         self.of_z: list[Piece] = []
         self.of_x: list[Piece] = []
@@ -40,9 +49,10 @@ class Energy(Node):
                 of_theta = Frame(frame.centre[cut:], frame.factor[cut:, cut:])
                 self.of_z.append(part.replace(pieces=pieces, frame=of_theta))
                 continue
-            if softness and isinstance(part, PiecewiseLinear):
+            if softness and isinstance(part, PiecewiseLinear) and not part.operator.matrix_free:
                 part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))
             dense = isinstance(part, Term) and isinstance(part.operator, Dense)
+            dense &= frame.dense or frame.diagonal
             if isinstance(part, Quadratic) and (
                 (frame.dense and part.offset.size <= size) or (dense and part.offset.size >= size)
             ):
@@ -51,18 +61,19 @@ class Energy(Node):
                 term = framed(part, frame)
                 self.of_z.append(screened(term, softness) if fitted else term)
             else:
-                self.of_x.append(point_cloud(part, size))
+                self.of_x.append(shortcut(part, size))
         if quadratics:
             self.of_z.append(Gram(quadratics))
 
     def __call__(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         value, gradient = total(self.of_z, z)
+        if self.walls:
+            value = jnp.where(self.walls.inside(z), value, jnp.inf)
         if not self.of_x:
             return value, gradient
-        factor, centre = self.factor, self.frame.centre[:, None]
-        x = centre + (factor.apply(z) if factor else self.frame.factor[:, None] * z)
+        factor, frame = self.factor, self.frame
+        x = frame.centre[:, None] + (factor.apply(z) if factor else frame.stretch(z.T).T)
         more, slope = total(self.of_x, x)
-        pulled_back = factor.adjoint(slope) if factor else self.frame.factor[:, None] * slope
-        return value + more, gradient + pulled_back
+        return value + more, gradient + (factor.adjoint(slope) if factor else frame.pull(slope.T).T)
 
     evaluate = __call__

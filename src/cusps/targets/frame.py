@@ -31,6 +31,10 @@ class Frame(Node):
         return self.factor.ndim == 2
 
     @property
+    def diagonal(self) -> bool:
+        return not self.dense
+
+    @property
     def sd(self) -> np.ndarray:
         return np.linalg.norm(self.factor, axis=1) if self.dense else self.factor
 
@@ -45,19 +49,21 @@ class Frame(Node):
         pieces = (matrix[i : i + 4096] @ self.factor for i in range(0, matrix.shape[0], 4096))
         return np.concatenate([np.linalg.norm(piece, axis=1) for piece in pieces])
 
-    def stretch(self, z: np.ndarray) -> np.ndarray:
+    def stretch(self, z: Any) -> Any:
         return z @ self.factor.T if self.dense else z * self.factor
 
-    def pull(self, gradient: np.ndarray) -> np.ndarray:
+    def pull(self, gradient: Any) -> Any:
         """A gradient in x as one in z."""
         return gradient @ self.factor if self.dense else gradient * self.factor
 
-    def to_x(self, z: np.ndarray) -> np.ndarray:
+    def to_x(self, z: Any) -> Any:
         return self.stretch(z) + self.centre
 
-    def to_z(self, x: np.ndarray) -> np.ndarray:
+    def to_z(self, x: Any) -> Any:
         shifted = x - self.centre
-        return np.linalg.solve(self.factor, shifted.T).T if self.dense else shifted / self.factor
+        if not self.dense:
+            return shifted / self.factor
+        return shifted.__array_namespace__().linalg.solve(self.factor, shifted.T).T
 
     def then(self, inner: "Frame") -> "Frame":
         """The frame of w, where z = inner.centre + inner.factor @ w."""

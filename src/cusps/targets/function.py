@@ -1,8 +1,7 @@
 """Targets given as a function of x."""
 
-import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -11,18 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps.targets.callback import call_back
+from cusps.targets.named import Named
 from cusps.targets.operators import Shape
 from cusps.targets.target import Part
+from cusps.targets.traced import trace
 
 Function = Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Program:
-    """A traced function of (data, x). Programs that do the same arithmetic compare equal."""
-
-    fingerprint: Any
-    run: Callable[..., Any] = field(compare=False)
 
 
 def _is_about_tracing(error: Exception) -> bool:
@@ -35,12 +28,13 @@ class Potential(Part):
 
     `fn` gives U(x), a scalar, and is differentiated automatically. NaN or infinity marks a point
     outside the support. `grad` gives the gradient; passed alone, it is all that is ever asked for.
+    x is an array, or a dict of arrays if `init` is one.
 
     `numpy=True` is for functions that JAX cannot trace. They are called with a NumPy array, one
     point and one thread at a time, and `grad` must be given.
     """
 
-    static = ("fn", "grad", "numpy", "program")
+    static: tuple[str, ...] = ("fn", "grad", "numpy", "program")  # type: ignore[misc]
 
     def __init__(
         self, fn: Function | None = None, *, grad: Function | None = None, numpy: bool = False
@@ -61,67 +55,28 @@ class Potential(Part):
     def gradient_only(self) -> bool:
         return self.fn is None
 
-    def try_at(self, x: np.ndarray) -> None:
+    def try_at(self, x: np.ndarray, shape: Shape) -> None:
         if self.numpy:
-            self._given(x.copy(), np)
+            _Call(self.fn, self.grad, True, shape).given(x.copy(), np)
 
     def bind(self, shape: Shape) -> Self:
-        """Trace the function afresh, and take out the arrays that it closes over.
-
-        So a refit sees the data as it is now, and reuses compiled code if only the data changed.
-        """
-        x = jax.ShapeDtypeStruct(shape, np.float64)
-        with jax.enable_x64():
-            try:
-                traced = jax.make_jaxpr(self._value_and_gradient)(x)
-            except (TypeError, jax.errors.JAXIndexError) as error:
-                if not _is_about_tracing(error):
-                    raise
-                raise TypeError(
-                    f"JAX cannot trace the function in {self.name}. Write it with jax.numpy, "
-                    "using jnp.where in place of `if`; or pass numpy=True and grad="
-                ) from error
-            jaxpr, data = traced.jaxpr, [jnp.asarray(array) for array in traced.consts]
-
-            def run(data: list[Any], x: jax.Array) -> Any:
-                return jax.core.eval_jaxpr(jaxpr, data, x)
-
-            text = jax.jit(run, keep_unused=True).lower(data, x).as_text()
-        # The text does not tell one Python callback from another.
-        callbacks = (self.fn, self.grad) if "callback" in text else None
-        fingerprint = (shape, hashlib.sha256(text.encode()).digest(), callbacks)
-        return self.replace(fn=None, grad=None, program=Program(fingerprint, run), data=data)
+        try:
+            program, data = trace(_Call(self.fn, self.grad, self.numpy, shape), shape)
+        except (TypeError, jax.errors.JAXIndexError) as error:
+            if not _is_about_tracing(error):
+                raise
+            raise TypeError(
+                f"JAX cannot trace the function in {self.name}. Write it with jax.numpy, "
+                "using jnp.where in place of `if`; or pass numpy=True and grad="
+            ) from error
+        return self.replace(fn=None, grad=None, program=program, data=data)
 
     def evaluate(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        shaped = x.reshape(*self.program.fingerprint[0], -1)
+        shaped = x.reshape(*self.program.shape, -1)
         value, gradient = jax.vmap(self.program.run, (None, -1), -1)(self.data, shaped)
         # Outside the support the gradient's formula may still give a number, as 1/x does for log.
         gradient = jnp.where(jnp.isfinite(value), gradient.reshape(x.shape), jnp.nan)
         return self.weight * value, self.weight * gradient
-
-    def _value_and_gradient(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if self.numpy:
-            return call_back(partial(self._given, xp=np), x)
-        if self.grad is None:
-            return jax.value_and_grad(self._value)(x, jnp)
-        return self._given(x, jnp)
-
-    def _given(self, x: Any, xp: Any) -> tuple[Any, Any]:
-        assert self.grad is not None
-        value = self._value(x.copy(), xp)  # A NumPy function may write into its argument.
-        gradient = xp.asarray(self.grad(x), float)
-        if gradient.shape != x.shape:
-            raise ValueError(f"grad returned shape {gradient.shape}, but x has shape {x.shape}")
-        return value, gradient
-
-    def _value(self, x: Any, xp: Any) -> Any:
-        value = xp.asarray(0.0 if self.fn is None else self.fn(x), float)
-        if value.size != 1:
-            raise ValueError(
-                f"the function in {self.name} must return one number, but returned shape "
-                f"{value.shape}; is a sum missing?"
-            )
-        return value.reshape(())
 
 
 class LogDensity(Potential):
@@ -129,3 +84,40 @@ class LogDensity(Potential):
 
     def bind(self, shape: Shape) -> Self:
         return super().bind(shape).replace(weight=-1.0)
+
+
+@dataclass
+class _Call:
+    """The value and gradient at one x."""
+
+    fn: Function | None
+    grad: Function | None
+    numpy: bool
+    shape: Shape
+
+    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self.numpy:
+            return call_back(partial(self.given, xp=np), x)
+        if self.grad is None:
+            return jax.value_and_grad(self._value)(x, jnp)
+        return self.given(x, jnp)
+
+    def given(self, x: Any, xp: Any) -> tuple[Any, Any]:
+        assert self.grad is not None
+        value = self._value(x.copy(), xp)  # A NumPy function may write into its argument.
+        if isinstance(self.shape, Named):
+            return value, self.shape.join("grad's result", self.grad(self.shape.split(x)), xp)
+        gradient = xp.asarray(self.grad(x), float)
+        if gradient.shape != x.shape:
+            raise ValueError(f"grad returned shape {gradient.shape}, but x has shape {x.shape}")
+        return value, gradient
+
+    def _value(self, x: Any, xp: Any) -> Any:
+        x = self.shape.split(x) if isinstance(self.shape, Named) else x
+        value = xp.asarray(0.0 if self.fn is None else self.fn(x), float)
+        if value.size != 1:
+            raise ValueError(
+                f"the function must return one number, but returned shape {value.shape}; is a sum "
+                "missing?"
+            )
+        return value.reshape(())

@@ -4,6 +4,7 @@ Compiled code sees x flattened, with one column a chain, so `apply` maps (size, 
 (rows, chains).
 """
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from typing import Any
@@ -35,25 +36,86 @@ def multiply(matrix: Any, columns: jax.Array) -> jax.Array:
 
 
 class Operator(Node, ABC):
-    """A linear map and its adjoint."""
+    """A linear map and its adjoint. The last three methods are those of a bound operator."""
 
-    @abstractmethod
+    matrix_free = False  # whether `matrix` is dear
+    __array_ufunc__ = None  # so that `matrix @ operator` comes here
+
     def input_shape(self, output: Shape | None) -> Shape | None:
         """The shape of x, if it follows from the operator and from `output`, the residual's."""
+        return None
 
     @abstractmethod
     def output_shape(self, shape: Shape) -> Shape:
         """The residual's shape when x has `shape`."""
 
-    @abstractmethod
-    def apply(self, x: jax.Array) -> jax.Array: ...
+    def bind(self, shape: Shape) -> "Operator":
+        """The operator for an x of this shape."""
+        return self
 
-    @abstractmethod
-    def adjoint(self, r: jax.Array) -> jax.Array: ...
+    def apply(self, x: jax.Array) -> jax.Array:
+        raise NotImplementedError
 
-    @abstractmethod
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
     def matrix(self, size: int) -> Any:
         """The map as a NumPy or SciPy sparse array with `size` columns."""
+        raise NotImplementedError
+
+    def __matmul__(self, inner: Any) -> "Operator":
+        return Composed(self, as_operator("the right side of @", inner))
+
+    def __rmatmul__(self, outer: Any) -> "Operator":
+        return Composed(as_operator("the left side of @", outer), self)
+
+    def __call__(self, x: Any) -> np.ndarray:
+        """The map applied to one array."""
+        x = checks.finite_array("x", x)
+        shape = self.output_shape(x.shape)
+        with jax.enable_x64():
+            return np.array(self.bind(x.shape).apply(jnp.asarray(x.reshape(-1, 1)))).reshape(shape)
+
+    def back(self, r: np.ndarray, shape: Shape) -> np.ndarray:
+        """The adjoint applied to one array, for an x of this shape."""
+        with jax.enable_x64():
+            return np.array(self.bind(shape).adjoint(jnp.asarray(r.reshape(-1, 1)))).reshape(shape)
+
+
+class Composed(Operator):
+    static = ("middle",)
+    middle = 0  # the size of inner @ x, once bound
+
+    def __init__(self, outer: Operator, inner: Operator) -> None:
+        self.outer, self.inner = outer, inner
+
+    @property
+    def matrix_free(self) -> bool:  # type: ignore[override]
+        return self.outer.matrix_free or self.inner.matrix_free
+
+    def input_shape(self, output: Shape | None) -> Shape | None:
+        return self.inner.input_shape(self.outer.input_shape(output))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        middle = self.inner.output_shape(shape)
+        if (needed := self.outer.input_shape(None)) not in (None, middle):
+            raise ValueError(f"in A @ B, B gives shape {middle}, but A takes shape {needed}")
+        return self.outer.output_shape(middle)
+
+    def bind(self, shape: Shape) -> Operator:
+        middle = self.inner.output_shape(shape)
+        outer, inner = self.outer.bind(middle), self.inner.bind(shape)
+        bound = self.replace(outer=outer, inner=inner, middle=math.prod(middle))
+        return bound if self.matrix_free else as_operator("A @ B", bound.matrix(math.prod(shape)))
+
+    def apply(self, x: jax.Array) -> jax.Array:
+        return self.outer.apply(self.inner.apply(x))
+
+    def adjoint(self, r: jax.Array) -> jax.Array:
+        return self.inner.adjoint(self.outer.adjoint(r))
+
+    def matrix(self, size: int) -> Any:
+        return self.outer.matrix(self.middle) @ self.inner.matrix(size)
 
 
 class Identity(Operator):
@@ -156,6 +218,8 @@ def as_operator(name: str, operator: Any) -> Operator:
         return Identity()
     if isinstance(operator, Operator):
         return operator
+    if callable(operator):
+        raise TypeError(f"{name} is a function; wrap it in cusps.operators.Linear(function, shape)")
     # Whoever holds a sparse matrix has imported SciPy already; the others need not wait for it.
     sparse = sys.modules.get("scipy.sparse")
     is_sparse = sparse is not None and sparse.issparse(operator)

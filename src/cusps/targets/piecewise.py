@@ -44,6 +44,9 @@ class PiecewiseLinear(Elementwise):
     def kink_set(self, size: int) -> str | None:
         return None if not self.weight.any() else "points" if size == 1 else "hyperplanes"
 
+    def dual_prox(self, u: jax.Array, step: Any) -> jax.Array:
+        return jnp.clip(u - step * self.kink, *(s * self.weight[:, None] for s in self.slopes))
+
     def sides(self, x: jax.Array) -> jax.Array:
         return (self.residual(x) > self.kink) & (self.weight[:, None] > 0)
 

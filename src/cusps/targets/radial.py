@@ -59,7 +59,7 @@ class Radial(Term):
         rows = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
         layout = (sizes.size * sizes.max(), order.size)
         arrange = sparse.csr_array((np.ones(order.size), (rows, order)), shape=layout)
-        matrix = sparse.csr_array(arrange @ self.operator.matrix(math.prod(shape)))
+        matrix = sparse.csr_array(arrange @ bound.operator.matrix(math.prod(shape)))
         return bound.replace(operator=Sparse(matrix), offset=arrange @ bound.offset, groups=None)
 
     def weighted(self, r: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -77,7 +77,7 @@ class Radial(Term):
             return "tips"
         if group < size:
             return "cylinders"
-        if not isinstance(self.operator, Matrix):
+        if not (isinstance(self.operator, Matrix) or self.operator.matrix_free):
             return "ellipsoids"
         matrix = self.operator.matrix(size)
         for start in group * np.flatnonzero(self.weight):
@@ -85,6 +85,12 @@ class Radial(Term):
             if np.linalg.matrix_rank(np.zeros((size, size)) + block.T @ block) < size:
                 return "cylinders"
         return "ellipsoids"
+
+    def dual_prox(self, u: jax.Array, step: Any) -> jax.Array:
+        grouped = u.reshape(self.weight.size, -1, u.shape[-1])
+        norm = jnp.sqrt((grouped**2).sum(1))
+        kept = jnp.clip(norm - step * self.radius, 0, self.weight[:, None])
+        return (grouped * (kept / jnp.where(norm > 0, norm, 1))[:, None]).reshape(u.shape)
 
     def sides(self, x: jax.Array) -> jax.Array:
         r = self.residual(x).reshape(self.weight.size, -1, x.shape[-1])

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cusps import precision
 from cusps.targets.frame import Frame
+from cusps.targets.grid import Difference
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
 from cusps.targets.operators import Dense, Repeat, multiply
@@ -100,11 +102,30 @@ class PointCloud(Node):
         return value.sum(0), x * pull.sum(0) - self.points.adjoint(pull)
 
 
-def point_cloud(part: Part, size: int) -> Piece:
-    """`PointCloud` where it applies and its rounding error in U stays near 1e-8 or under."""
+class Variation(Node):
+    """Isotropic total variation with each direction's differences in an array of their own."""
+
+    def __init__(self, term: Radial) -> None:
+        self.term = term.replace(offset=None)
+
+    def evaluate(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        operator: Any = self.term.operator
+
+        def differences(x: jax.Array) -> list[jax.Array]:
+            return [d.reshape(x.shape) for d in operator.each(x.reshape(*operator.shape, -1))]
+
+        steps, adjoint = jax.vjp(differences, x)
+        value, pull = self.term.along_radius(jnp.sqrt(sum(step**2 for step in steps)))
+        return value.sum(0), adjoint([pull * step for step in steps])[0]
+
+
+def shortcut(part: Part, size: int) -> Piece:
+    """`Variation`, or `PointCloud` if its rounding error in U stays near 1e-8 or under."""
+    if isinstance(part, Radial) and isinstance(part.operator, Difference):
+        return part if part.offset.any() else Variation(part)
     if not (isinstance(part, Radial) and isinstance(part.operator, Repeat)):
         return part
-    if size < 4 or part.weight.size != part.operator.times:
+    if size < 4 or not precision.DOUBLE.get() or part.weight.size != part.operator.times:
         return part
     points = part.offset.reshape(-1, size)
     anchor = np.median(points, axis=0)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps import checks
+from cusps.targets.named import Named, flat_point
 from cusps.targets.node import Node
 from cusps.targets.operators import Shape
 
@@ -74,29 +74,30 @@ class Target:
         """U(x)."""
         if not self.has_value:
             raise TypeError("this target is known by its gradient alone, so it has no value")
-        point, pieces = self._at(x)
+        point, _, pieces = self._at(x)
         with jax.enable_x64():
             return float(total(pieces, jnp.asarray(point.reshape(-1, 1)))[0][0])
 
-    def subgradient(self, x: Any) -> np.ndarray:
+    def subgradient(self, x: Any) -> Any:
         """The gradient of U at x, or a subgradient where x is on a kink."""
-        point, pieces = self._at(x)
+        point, shape, pieces = self._at(x)
 
         def gradient(rows: np.ndarray) -> np.ndarray:
             with jax.enable_x64():
                 return np.array(total(pieces, jnp.asarray(rows.T))[1]).T
 
-        return gradient(off_kinks(point.reshape(1, -1), gradient)).reshape(point.shape)
+        result = gradient(off_kinks(point.reshape(1, -1), gradient)).reshape(point.shape)
+        return shape.split(result) if isinstance(shape, Named) else result
 
-    def _at(self, x: Any) -> tuple[np.ndarray, list["Part"]]:
+    def _at(self, x: Any) -> tuple[np.ndarray, Shape, list["Part"]]:
         if any(part.unknowns for part in self.parts):
             raise TypeError("this target has unknown weights, so x alone does not give its value")
-        point = checks.finite_array("x", x)
+        point, shape = flat_point("x", x)
         if self.shape not in (None, point.shape):
             raise ValueError(f"x has shape {point.shape}, but the terms need {self.shape}")
         for part in self.parts:
-            part.try_at(point)
-        return point, [part.bind(point.shape) for part in self.parts]
+            part.try_at(point, shape)
+        return point, shape, [part.bind(shape) for part in self.parts]
 
 
 class Sum(Target):
@@ -141,7 +142,7 @@ class Part(Target, Node, ABC):
         """The power of the weight in the normalising constant, given the bound copy."""
         raise NotImplementedError
 
-    def try_at(self, x: np.ndarray) -> None:
+    def try_at(self, x: np.ndarray, shape: Shape) -> None:
         """Run now whatever compiled code would call back, so that its errors come out plainly."""
 
     @abstractmethod

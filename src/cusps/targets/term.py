@@ -7,11 +7,16 @@ import jax
 import numpy as np
 
 from cusps import checks
+from cusps.targets.named import Select
 from cusps.targets.operators import Matrix, Shape, as_operator
-from cusps.targets.target import Part, Target
+from cusps.targets.target import Part
 from cusps.targets.unknown import Weight
 
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def operator_or_name(operator: Any) -> Any:
+    return Select(operator) if isinstance(operator, str) else operator
 
 
 class Term(Part):
@@ -24,7 +29,7 @@ class Term(Part):
     mixed = False  # whether it is a mixture
 
     def __init__(self, operator: Any = None, *, offset: Any = 0.0, weight: Any = 1.0) -> None:
-        self.operator = as_operator(f"the operator of {self.name}", operator)
+        self.operator = as_operator(f"the operator of {self.name}", operator_or_name(operator))
         self.offset = self._checked("offset", offset)
         self.unknowns, self.count = (), None
         if isinstance(weight, Weight):
@@ -48,6 +53,7 @@ class Term(Part):
     def bind(self, shape: Shape) -> Self:
         residual, losses = self._check_shapes(shape)
         return self.replace(
+            operator=self.operator.bind(shape),
             unknowns=(),
             count=None,
             offset=np.broadcast_to(self.offset, residual).ravel(),
@@ -83,6 +89,10 @@ class Term(Part):
         """A word for the shape of a bound term's kinks in x, or None if it has none."""
         return None
 
+    def dual_prox(self, u: jax.Array, step: Any) -> jax.Array:
+        """For a term with kinks, the proximal map of the weighted loss's convex conjugate."""
+        raise NotImplementedError
+
     def sides(self, x: jax.Array) -> jax.Array:
         """On which side of each kink surface the columns of x lie."""
         raise NotImplementedError
@@ -116,17 +126,6 @@ def normal_matrix(term: Term, weights: np.ndarray, size: int) -> np.ndarray:
     """A' diag(weights) A, dense, for a bound term's operator A and one weight a loss."""
     matrix = term.operator.matrix(size)
     return np.zeros((size, size)) + (matrix.T * term.per_row(weights)) @ matrix
-
-
-def shape_of(target: Target, init: Any) -> Shape:
-    """The shape of x: from the terms, or else from `init`, or a scalar if every term allows it."""
-    if (shape := target.shape) is not None:
-        return shape
-    if init is None and not all(isinstance(part, Elementwise) for part in target.parts):
-        raise ValueError(
-            "the target does not say what shape x has; pass a point, as in init=np.zeros(3)"
-        )
-    return np.shape(init)
 
 
 class Elementwise(Term):

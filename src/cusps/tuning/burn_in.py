@@ -24,7 +24,7 @@ def burn_in(chains: Chains, problem: Problem) -> None:
     """Run `warmup` iterations, or else doubling windows until the chains agree within one."""
     if problem.warmup is not None:
         return chains.skip(problem.warmup - chains.iterations)
-    most = _MOST_ITERATIONS if problem.draws is None else max(2 * problem.draws, 1000)
+    most = _MOST_ITERATIONS if problem.draws is None else max(2 * problem.draws, 4096)
     thin, spent, deadline = 2, 0, time.monotonic() + problem.max_seconds / 2
     while spent + thin * _WINDOW_DRAWS <= most and time.monotonic() < deadline:
         window = chains.advance(thin * _WINDOW_DRAWS, thin=thin)["position"]

@@ -11,6 +11,7 @@ from cusps.samplers.gibbs import Gibbs, Sweep
 from cusps.samplers.solves import MOST_BANDS, Banded, Solve, Tall, Wide, band_layout
 from cusps.targets.energy import Energy
 from cusps.targets.frame import DENSE_LIMIT, Frame
+from cusps.targets.grid import Difference
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.operators import Dense
 from cusps.targets.scaled import Scaled
@@ -32,6 +33,8 @@ def gibbs_is_faster(problem: Problem) -> bool:
     """HMC wins while a dense Gaussian fits the target and weights are well determined."""
     terms, size = problem.terms, problem.size - len(problem.unknowns)
     if without_mixture(terms) or (size < 50 and not problem.unknowns):
+        return False
+    if any(t.operator.matrix_free and not isinstance(t.operator, Difference) for t in terms):
         return False
     dense_rows = sum(t.offset.size for t in terms if isinstance(t.operator, Dense))
     if size > MOST_BANDS and not dense_rows and band_layout(_stack(terms, size)[0]):

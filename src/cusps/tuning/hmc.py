@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from cusps.chains.chains import Chains
-from cusps.chains.group import Draws
+from cusps.chains.sheet import Draws
 from cusps.samplers.hmc import HMC, MALA, Hamiltonian
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
@@ -27,16 +27,21 @@ _UNREACHED_MASS = 1e-3  # About the share of the finest trajectories that diverg
 def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     fit = fit_gaussian(problem.tempered, problem.size)
     frame = fit or Frame.unit(rough_centre(problem))
+    start = fit
+    if problem.region:  # The fit knows nothing of the walls, so it is only a first frame.
+        frame = start = problem.region.first_frame(frame)
+        fit = None
     # MALA is defined by the true subgradient, and a frame is learned from it. HMC has some softness
     # from the start, so that it compiles once.
     softness = _SOFTNESS * problem.size**-0.25 if fit else 1e-12
     softness *= not isinstance(sampler, MALA)
 
     def energy_in(frame: Frame) -> Energy:
-        return Energy(problem.tempered, frame, fitted=fit is not None, softness=softness)
+        fitted, region = fit is not None, problem.region
+        return Energy(problem.tempered, frame, fitted=fitted, softness=softness, region=region)
 
     chains = Chains(problem.workers, Hamiltonian(1.0, 1, 1.0), energy_in(frame), problem.chains)
-    start_spread(chains, problem, fit)
+    start_spread(chains, problem, start)
     budget = _BUDGET * math.ceil(16 / chains.count) if problem.warmup is None else problem.warmup
     tuner = TrajectoryTuner(chains, budget)
     fault = None if fit else learn_frame(chains, energy_in, tuner.explore, budget * 3 // 4)
@@ -48,9 +53,9 @@ def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
         if softened:
             tuner.settle_step_size(goal, rounds=3)
             softness = _SOFTNESS * min(1.3 * tuner.step_size, QUARTER_TURN)
-            chains.reframe(energy_in(chains.frame))
+            chains.reframe(energy_in(chains.frame), chains.position)
         tuner.settle_step_size(goal, rounds=8)
-        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.setting.energy)) < _CHEAP
+        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.energy)) < _CHEAP
         tuner.settle_length(least_steps=2 if cheap else 1)
     if problem.warmup is not None:
         chains.skip(budget - chains.iterations)

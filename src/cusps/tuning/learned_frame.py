@@ -33,6 +33,7 @@ def learn_frame(
     Returns a fault if the target looks improper.
     """
     size, dense = chains.frame.centre.size, chains.frame.dense
+    walled = chains.energy.walls is not None
     shortest = max(3, math.ceil(48 / chains.count))
     spanning = max(shortest, math.ceil(2.5 * size / chains.count)) if dense else 4 * shortest
     enough = max(20 * size, 600) / chains.count if dense else 32 * shortest
@@ -49,12 +50,12 @@ def learn_frame(
         z, gradient = np.concatenate(points), np.concatenate(gradients)
         # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
         virial = ((z - z.mean(0)) * gradient).sum(1).mean() / size
-        inner, change = _estimate(z, gradient, dense=dense and scaled, far=virial > 3)
-        chains.reframe(energy_in(chains.frame.then(inner)), inner)
+        inner, change = _estimate(z, gradient, dense and scaled, virial > 3, walled)
+        chains.reframe(energy_in(chains.frame.then(inner)), inner.to_z(chains.position))
         if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
             return IMPROPER
         pull = np.abs(inner.pull(gradient.mean(0))).max()
-        near = change < 4 and 0.4 < virial < 1.6 and pull < 1
+        near = change < 4 and virial < 1.6 and (walled or (virial > 0.4 and pull < 1))
         if not scaled:
             scaled = change < 2.5 or window >= 25
             length = spanning if scaled else shortest
@@ -66,17 +67,19 @@ def learn_frame(
 
 
 def _estimate(
-    z: np.ndarray, gradient: np.ndarray, *, dense: bool, far: bool
+    z: np.ndarray, gradient: np.ndarray, dense: bool, far: bool, walled: bool
 ) -> tuple[Frame, float]:
     """The Gaussian that the points suggest, and the largest factor by which a scale changes.
 
     Between kinks the gradient does not vary, which alone would ask for an infinite scale. So a
     share of its size counts as variation, and a scale can grow only as the chains spread.
+    Walls hold chains in without a gradient, so they count as a Gaussian as wide as the points.
     """
     centre, drift, tiny = z.mean(0), gradient.mean(0), 1e-100
-    flat = ((gradient == 0).mean(0) > 0.5) & (z.std(0) > 0)
+    flat = ((gradient == 0).mean(0) > 0.5) & (z.std(0) > 0) & (not walled)
     z, gradient = z - centre, gradient - drift
-    scale = np.sqrt((z.std(0) + tiny) / (np.hypot(gradient.std(0), _STEADY * drift) + tiny))
+    force = np.hypot(gradient.std(0), _STEADY * drift) + tiny
+    scale = np.sqrt((z.std(0) + tiny) / np.hypot(force, walled / np.maximum(z.std(0), 0.01)))
     # On a plateau only the points say how wide it is.
     scale = np.minimum(np.where(flat, z.std(0), scale), np.maximum(2 * z.std(0), 1))
     scale = np.clip(scale, 1e-8, _MOST_GROWTH)
@@ -88,6 +91,8 @@ def _estimate(
     # Directions that the points do not span keep their scale.
     ridge = (1e-7 * np.trace(spread) / len(spread) + tiny) * np.eye(len(spread))
     pull += np.diag((_STEADY * drift * scale) ** 2 + far * _STEADY**2 * np.diag(pull))
+    if walled:
+        pull += np.linalg.inv(spread + 0.02 * np.eye(len(spread)))
     root = np.linalg.cholesky(spread + ridge)
     values, vectors = np.linalg.eigh(root.T @ (pull + ridge) @ root)
     factor = (root @ vectors) / np.maximum(values, 1e-15 * values[-1] + tiny) ** 0.25

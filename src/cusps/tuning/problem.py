@@ -10,17 +10,25 @@ import numpy as np
 
 from cusps import checks
 from cusps.chains.chains import Chains
-from cusps.chains.group import Draws
+from cusps.chains.sheet import Draws
 from cusps.chains.workers import Workers
+from cusps.targets.constraint import Constraint
+from cusps.targets.foreign import Foreign
+from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.operators import Shape
+from cusps.targets.region import Plane, Region, feasible_set
 from cusps.targets.scaled import Scaled
+from cusps.targets.shape import starts_of
 from cusps.targets.target import Part, Target
-from cusps.targets.term import shape_of
 
 
 @dataclass
 class Problem:
-    """A checked call of `sample`. `init` has one row, or one a chain; `parts` are bound."""
+    """A checked call of `sample`. `init` has one row, or one a chain; `parts` are bound.
+
+    A chain's position is x, or what a `plane` of equalities leaves free of it, and then the
+    logarithms of the unknown weights.
+    """
 
     parts: list[Part]
     shape: Shape
@@ -28,6 +36,9 @@ class Problem:
     inverse_temperature: float
     chains: int
     workers: Workers
+    plane: Plane | None
+    region: Region | None
+    model: Any  # of another library
     warmup: int | None = None
     draws: int | None = None
     ess: float = 1000.0
@@ -35,8 +46,8 @@ class Problem:
 
     @property
     def size(self) -> int:
-        """Of a chain's position: x, then the logarithms of the unknown weights."""
-        return math.prod(self.shape) + len(self.unknowns)
+        """Of a chain's position."""
+        return (self.plane.free.size if self.plane else math.prod(self.shape)) + len(self.unknowns)
 
     @property
     def unknowns(self) -> tuple[str, ...]:
@@ -87,26 +98,24 @@ def make_problem(
     default_chains: int = 16,
 ) -> Problem:
     beta = checks.number("inverse_temperature", inverse_temperature)
-    count = default_chains if chains is None else checks.count("chains", chains)
-    shape, starts = shape_of(target, init), None
-    if init is not None:
-        starts = checks.finite_array("init", init)
-        if starts.shape in (shape, ()):
-            starts = np.broadcast_to(starts, (1, *shape))
-        elif starts.shape[1:] == shape and chains in (None, len(starts)):
-            count = len(starts)
-        else:
-            raise ValueError(
-                f"init has shape {starts.shape}, but the terms need {shape}, or {(count, *shape)} "
-                "for one start a chain"
-            )
-        for part in target.parts:
-            part.try_at(starts[0, ...])
-        starts = starts.reshape(len(starts), -1)
-    parts = [part.bind(shape) for part in target.parts]
-    if any(part.unknowns for part in target.parts):
+    chains = None if chains is None else checks.count("chains", chains)
+    model = next((part.model for part in target.parts if isinstance(part, Foreign)), None)
+    if model and (len(target.parts) > 1 or init is not None):
+        raise TypeError("a PyMC or NumPyro model takes no init and no other term; put them in it")
+    shape, starts = starts_of(target, model["start"] if model else init, chains)
+    count = len(starts) if starts is not None and len(starts) > 1 else chains or default_chains
+    given = [part for part in target.parts if not isinstance(part, Constraint)]
+    given = given or [Quadratic(weight=0.0)]
+    parts = [part.bind(shape) for part in given]
+    unknowns = len({prior for part in given for prior, _ in part.unknowns})
+    constraints = [part.bind(shape) for part in target.parts if isinstance(part, Constraint)]
+    plane, region = feasible_set(constraints, math.prod(shape), unknowns)
+    if plane:
+        parts = [plane.restrict(part) for part in parts]
+        starts = None if starts is None else starts[:, plane.free]
+    if unknowns:
         if not target.has_value:
             raise TypeError("unknown weights need the value of every part, not only its gradient")
-        parts = [scaled := Scaled(target.parts, parts)]
-        starts = None if starts is None else np.pad(starts, [(0, 0), (0, len(scaled.names))])
-    return Problem(parts, shape, starts, beta, count, workers)
+        parts = [Scaled(given, parts)]
+        starts = None if starts is None else np.pad(starts, [(0, 0), (0, unknowns)])
+    return Problem(parts, shape, starts, beta, count, workers, plane, region, model)

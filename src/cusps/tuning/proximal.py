@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cusps.chains.chains import Chains
-from cusps.chains.group import Draws
+from cusps.chains.sheet import Draws
 from cusps.samplers.proximal import Alternating, Proximal
 from cusps.targets.energy import Energy
 from cusps.targets.frame import DENSE_LIMIT, Frame

@@ -9,7 +9,7 @@ import numpy as np
 from cusps.accuracy import bias as coupling
 from cusps.accuracy.bias import Bias, measure_bias
 from cusps.chains.chains import Chains
-from cusps.chains.group import Draws
+from cusps.chains.sheet import Draws
 from cusps.samplers.ula import ULA, Langevin
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
@@ -39,7 +39,7 @@ def tune_ula(sampler: ULA, problem: Problem) -> Tuned:
         relaxation = max(widest * kernel.inverse_temperature / kernel.step_size, 1)
         share = _COUPLED_SHARE * chains.count * chains.iterations / coupling.COST / coupling.CHAINS
         length = math.ceil(max(share, 300, min(4 * relaxation, 1000)))
-        energy = chains.setting.energy
+        energy = chains.energy
         bias = measure_bias(problem.workers, kernel, energy, chains.position, length, relaxation)
         if bias.value <= _LARGE_BIAS * spread:
             return Review(_attrs(bias))
@@ -72,7 +72,7 @@ def _from_tolerance(tolerance: float, problem: Problem) -> Tuned:
         kernel, relaxation = Langevin(step_size, beta), variances.max() * beta / step_size
         length = math.ceil(max(coupling.RELAXATION_TIMES * relaxation, 2000))
         _refuse_if_too_long(chains, z, problem, tolerance, step_size, relaxation)
-        bias = measure_bias(problem.workers, kernel, chains.setting.energy, z, length, relaxation)
+        bias = measure_bias(problem.workers, kernel, chains.energy, z, length, relaxation)
         if bias.value + bias.error <= allowed:
             break
         z = np.resize(bias.position, z.shape)

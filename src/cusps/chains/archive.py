@@ -1,0 +1,128 @@
+"""The checkpoint file: named records of JSON and arrays in an SQLite database.
+
+SQLite makes each write all or nothing, adds to the file without rewriting it, and locks it.
+"""
+
+import io
+import json
+import os
+import sqlite3
+import time
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+SAVE_SECONDS = 5.0
+_APPLICATION = int.from_bytes(b"cusp")
+_PART_BYTES = 2**26  # A row holds at most a gigabyte.
+_COST_SHARE = 0.04
+
+Record = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Archive:
+    """A `casual` one was not asked for, so a job that ends within seconds writes no draws to it."""
+
+    def __init__(self, path: str | os.PathLike[str], *, casual: bool = False) -> None:
+        self.path = Path(path)
+        self._next_save = time.monotonic() + SAVE_SECONDS
+        self._quiet_until = self._next_save if casual else 0.0
+        with self._explained():
+            self._database = sqlite3.connect(self.path.absolute(), timeout=0, isolation_level=None)
+        try:
+            with self._explained():
+                self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next_save
+
+    @property
+    def wanted(self) -> bool:
+        return time.monotonic() >= self._quiet_until
+
+    def put(self, records: dict[str, Record], drop: Iterable[str] = ()) -> None:
+        """Drop some records and write others, as one step."""
+        began = time.monotonic()
+        with self._explained(), self._database as database:
+            database.execute("BEGIN")
+            for name in [*drop, *records]:
+                database.execute("DELETE FROM records WHERE name = ?", (name,))
+            for name, (facts, arrays) in records.items():
+                packed, named = io.BytesIO(), {"": np.array(json.dumps(facts, default=_plain))}
+                np.savez(packed, allow_pickle=False, **(named | arrays))
+                data = packed.getbuffer()
+                starts = range(0, len(data), _PART_BYTES)
+                rows = ((name, i, data[at : at + _PART_BYTES]) for i, at in enumerate(starts))
+                database.executemany("INSERT INTO records VALUES (?, ?, ?)", rows)
+        if self.wanted:
+            cost = time.monotonic() - began
+            self._next_save = time.monotonic() + max(SAVE_SECONDS, cost / _COST_SHARE)
+
+    def get(self, name: str) -> Record | None:
+        with self._explained():
+            query = "SELECT data FROM records WHERE name = ? ORDER BY part"
+            if not (data := b"".join(row[0] for row in self._database.execute(query, (name,)))):
+                return None
+            with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as packed:
+                arrays = dict(packed)
+            return json.loads(str(arrays.pop(""))), arrays
+
+    def names(self, prefix: str) -> list[str]:
+        with self._explained():
+            query = "SELECT name FROM records WHERE part = 0 AND name BETWEEN ? AND ? ORDER BY name"
+            return [row[0] for row in self._database.execute(query, (prefix, prefix + "~"))]
+
+    def each(self, prefix: str) -> Iterator[Record]:
+        return (record for name in self.names(prefix) if (record := self.get(name)))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _open(self) -> None:
+        run = self._database.execute
+        for setting in "locking_mode = EXCLUSIVE", "trusted_schema = OFF", "page_size = 16384":
+            run(f"PRAGMA {setting}")
+        with self._database:
+            run("BEGIN EXCLUSIVE")
+            names = "application_id", "user_version", "page_count", "page_size"
+            kind, version, pages, size = (run(f"PRAGMA {name}").fetchone()[0] for name in names)
+            if not self.path.stat().st_size:
+                run("CREATE TABLE records (name, part, data, PRIMARY KEY (name, part))")
+                run(f"PRAGMA application_id = {_APPLICATION}")
+            elif kind != _APPLICATION or self.path.stat().st_size < pages * size:
+                raise sqlite3.DatabaseError("its header does not fit")
+            elif version > FORMAT_VERSION:
+                raise RuntimeError(f"{self.path} was written by a later cusps; upgrade to open it")
+            run(f"PRAGMA user_version = {FORMAT_VERSION}")  # A read-only place fails here, early.
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname == "SQLITE_BUSY":
+                raise OSError(f"the checkpoint {self.path} is in use by another run") from None
+            raise OSError(
+                f"cannot write the checkpoint {self.path} ({error}): the disk may be full, or the "
+                "folder missing or read-only. What it held before is whole"
+            ) from None
+        except (sqlite3.DatabaseError, zipfile.BadZipFile, EOFError, ValueError) as error:
+            raise ValueError(
+                f"{self.path} is cut off, or is not a checkpoint of cusps ({error}). It was left "
+                "as it is"
+            ) from None
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist()

@@ -1,0 +1,110 @@
+"""Groups of chains on a Dask cluster.
+
+A task takes a group's state and returns the next, so Dask may repeat it on any worker. Large arrays
+go as worker plugins, which the scheduler sends once to every worker, present or future.
+"""
+
+import pickle
+import secrets
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import distributed
+import jax
+import numpy as np
+
+from cusps import precision
+from cusps.chains.compiler import Placed
+from cusps.chains.group import Group, Job, Program, Setting
+from cusps.chains.sheet import Draws
+
+_SMALL_BYTES = 2**14
+
+
+class _Parcel(distributed.WorkerPlugin):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client, self._run = _checked(client), secrets.token_hex(8)
+        self._parcels: dict[Any, str] = {}
+        self._setting: Setting | None = None
+
+    def run(self, groups: Sequence[Group], setting: Setting, job: Job) -> list[list[Draws]]:
+        """Advance each group, and return its pieces."""
+        if setting is not self._setting:
+            self._setting, self._packed = setting, self._pack(setting)
+        arguments = self._packed, groups[0].program.shape, precision.DOUBLE.get(), job
+        futures = [
+            self._client.submit(_advance, pickle.dumps((type(g), g.save(), *arguments)), pure=False)
+            for g in groups
+        ]
+        results = self._client.gather(futures)
+        for group, (state, _) in zip(groups, results, strict=True):
+            group.load(state)
+        return [pieces for _, pieces in results]
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            for name in self._parcels.values():
+                self._client.unregister_worker_plugin(name)
+
+    def _pack(self, setting: Setting) -> list[Any]:
+        """The layout and the leaves, with a parcel's name in place of all that is large."""
+        from dask.base import tokenize
+
+        leaves, layout = jax.tree.flatten((setting.kernel.tree, setting.energy.tree))
+        arrays = [np.asarray(leaf) for leaf in leaves]
+        large = {tokenize(a): a for a in arrays if a.nbytes > _SMALL_BYTES}
+        tokens = {id(array): token for token, array in large.items()}
+        for key in [key for key in self._parcels if key != layout and key not in large]:
+            self._client.unregister_worker_plugin(self._parcels.pop(key))
+        for key, value in {layout: layout.unflatten([0] * len(leaves)), **large}.items():
+            if key not in self._parcels:
+                self._parcels[key] = f"cusps-{self._run}-{secrets.token_hex(4)}"
+                parcel = _Parcel(value if key in large else cloudpickle.dumps(value))
+                self._client.register_plugin(parcel, name=self._parcels[key])
+        named = [
+            self._parcels[tokens.get(id(a)) or tokenize(a)] if a.nbytes > _SMALL_BYTES else a
+            for a in arrays
+        ]
+        return [self._parcels[layout], *named]
+
+
+def map_whole(client: Any, function: Callable[..., Any], calls: list[Any]) -> list[Any]:
+    """`function(*call)` for each call, on the workers."""
+    with warnings.catch_warnings():  # Each call has data of its own, so nothing is sent twice.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        messages = [cloudpickle.dumps(partial(function, *call)) for call in calls]
+        futures = [_checked(client).submit(_call, message, pure=False) for message in messages]
+    return client.gather(futures)
+
+
+def _call(message: bytes) -> Any:
+    return pickle.loads(message)()
+
+
+def _checked(client: Any) -> distributed.Client:
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"executor must be a dask.distributed.Client, not {client!r:.60}")
+    return client
+
+
+def _advance(message: bytes) -> tuple[dict[str, np.ndarray], list[Draws]]:
+    kind, state, packed, shape, double, job = pickle.loads(message)
+    parcels: Any = distributed.get_worker().plugins
+    skeleton = parcels[packed[0]]
+    if isinstance(value := skeleton.value, bytes):  # Opening it traces the target's functions.
+        skeleton.value = jax.tree.structure(pickle.loads(value))
+    leaves = [parcels[leaf].value if isinstance(leaf, str) else leaf for leaf in packed[1:]]
+    with precision.chosen(double):
+        setting = Setting(*map(Placed, skeleton.value.unflatten(leaves)))
+        group = kind(Program(setting, *shape, device=0), state["key"])
+        group.load(state)
+        pieces = list(group.run(setting, job))
+    return group.save(), pieces

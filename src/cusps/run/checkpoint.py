@@ -1,0 +1,132 @@
+"""One call of `sample` in a checkpoint file. docs/long-runs.md lists its records."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cusps.chains.archive import Archive, Record
+from cusps.chains.chains import Chains
+from cusps.chains.journal import Journal, same_marks
+from cusps.chains.sheet import Draws, Sheet
+from cusps.run.kept import Kept
+from cusps.run.streamed import Stream
+
+_MOST_PENDING_BYTES = 2**28
+
+
+class Checkpoint:
+    """`settings` must be the same in every call, and `plan` is taken from the first."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        name: str,
+        settings: dict[str, Any],
+        fingerprint: Callable[[], list[float]],
+    ) -> None:
+        self.archive, self.name, self._settings = archive, name, settings
+        self._fingerprint, self._spilled = fingerprint, list[tuple[int, int, np.ndarray]]()
+        self._saved = 0  # iterations
+        about = self._facts("about")
+        self.plan: dict[str, Any] = about.get("plan", {})
+        self._described = bool(about)
+        if about:
+            stored = about["settings"]
+            changed = [f"{k} was {stored[k]}" for k in stored if stored[k] != settings.get(k)]
+            if changed or not same_marks(about["fingerprint"], fingerprint()):
+                raise ValueError(
+                    f"the checkpoint {archive.path} is of another run: "
+                    f"{', '.join(changed) or 'the data, the model or the start has changed'}. It "
+                    "was left as it is; use another path, or delete it to start again"
+                )
+
+    @property
+    def due(self) -> bool:
+        pending = sum(x.nbytes for *_, x in self._spilled)
+        return self.archive.due or pending > _MOST_PENDING_BYTES
+
+    @cached_property
+    def state(self) -> Record | None:
+        return self.archive.get(f"{self.name}/state")
+
+    def journal(self, phase: str) -> Journal:
+        return Journal(self.archive, f"{self.name}/{phase}/", self._write)
+
+    def result(self, request: Any) -> dict[str, Any] | None:
+        """The attributes and warnings of a finished run that was asked for the same."""
+        facts = self._facts("result")
+        return facts if facts.get("request") == request else None
+
+    def finish(self, facts: dict[str, Any]) -> None:
+        self._write({f"{self.name}/result": (facts, {})})
+
+    def spill(self, chains: slice, before: int, piece: Draws) -> None:
+        if self.plan["spill"]:
+            self._spilled.append((chains.start, before, piece["position"]))
+
+    def spilled(self) -> Iterator[tuple[int, int, np.ndarray]]:
+        """Every draw, as (first chain, first iteration, x) in pieces."""
+        for facts, arrays in self.archive.each(f"{self.name}/spill/"):
+            yield from ((*place, arrays[str(i)]) for i, place in enumerate(facts["places"]))
+
+    def save(self, chains: Chains, kept: Kept, goal: int) -> None:
+        """Add the new draws, and replace the state."""
+        if not chains.in_step:
+            return
+        start, end = max(self._saved - kept.dropped, 0) // kept.thin, kept.dropped + kept.done
+        facts = {"dropped": kept.dropped, "done": kept.done, "thin": kept.thin, "goal": goal}
+        arrays = chains.save() | {"x": chains.frame.to_x(chains.position)}
+        arrays |= {f"stream {k}": a for k, a in (kept.stream.arrays if kept.stream else {}).items()}
+        records: dict[str, Record] = {"state": (facts | {"marks": chains.marks()}, arrays)}
+        if start < len(kept):
+            place = {"first": kept.dropped + (start + 1) * kept.thin, "thin": kept.thin}
+            records[f"draws/{end:015}"] = place, kept.sheet.read(slice(start, len(kept)))
+        if self._spilled:
+            pieces = {str(i): x for i, (*_, x) in enumerate(self._spilled)}
+            records[f"spill/{end:015}"] = {"places": [p[:2] for p in self._spilled]}, pieces
+        named = {f"{self.name}/{name}": record for name, record in records.items()}
+        if self._write(named, drop=[f"{self.name}/result"]):
+            self._saved, self._spilled = end, []
+
+    def load_draws(self, kept: Kept) -> int:
+        """Fill `kept` from the file, and return the goal that the run had."""
+        if not self.state:
+            return 0
+        facts, arrays = self.state
+        kept.dropped, kept.done, kept.thin = facts["dropped"], facts["done"], facts["thin"]
+        kept.sheet, self._saved = Sheet(kept.sheet.count, len(kept)), kept.dropped + kept.done
+        for place, piece in self.archive.each(f"{self.name}/draws/"):
+            numbers = place["first"] + place["thin"] * np.arange(piece["position"].shape[1])
+            index, rest = np.divmod(numbers - kept.dropped, kept.thin)
+            if (wanted := (index > 0) & (rest == 0)).any():
+                rows = {name: array[:, wanted] for name, array in piece.items()}
+                kept.sheet.put(slice(None), index[wanted][0] - 1, rows)
+        stream = {k.removeprefix("stream "): a for k, a in arrays.items() if "stream " in k}
+        kept.stream = Stream(stream) if stream else None
+        return facts["goal"]
+
+    def load_chains(self, chains: Chains) -> None:
+        """If tuning came out otherwise, as on another machine, go on from the same x."""
+        if not self.state:
+            return None
+        facts, arrays = self.state
+        if same_marks(facts["marks"], chains.marks()):
+            return chains.load(arrays)
+        chains.rekey(self._saved)
+        chains.restart(chains.frame.to_z(arrays["x"]))
+
+    def _facts(self, record: str) -> dict[str, Any]:
+        return (self.archive.get(f"{self.name}/{record}") or ({}, {}))[0]
+
+    def _write(self, records: dict[str, Record], drop: Any = ()) -> bool:
+        if not self.archive.wanted:
+            return False
+        if not self._described:
+            about = {"settings": self._settings, "plan": self.plan}
+            about["fingerprint"] = self._fingerprint()  # type: ignore[assignment]
+            records = records | {f"{self.name}/about": (about, {})}
+        self.archive.put(records, drop)
+        self._described = True
+        return True

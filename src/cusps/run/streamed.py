@@ -1,0 +1,156 @@
+"""Summaries of draws that are not kept, in memory that does not grow with the run.
+
+Moments are sums about a centre. ESS and R-hat come from the sums of batches, whose length doubles
+whenever they run out. Quantiles come from a histogram whose bins widen away from the centre.
+"""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from cusps.chains.workers import Workers
+from cusps.run.diagnostics import Verdict
+
+LEVELS = 0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975
+STATISTICS = "mean", "variance", *(f"{100 * level:g}%" for level in LEVELS), "ess", "r_hat"
+_BINS, _REACH = 48, 3.6  # equal in asinh(distance / scale), out to 18 scales
+_BLOCK = 2**13  # coordinates at a time
+
+
+class Stream:
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.arrays, self._lock = arrays, threading.Lock()
+
+    @classmethod
+    def beginning_with(cls, x: np.ndarray) -> "Stream":
+        """The first draws, of shape (chain, draw, coordinate), also set the centre and scale."""
+        chains, _, size = x.shape
+        centre = x.mean((0, 1))
+        spread = sum((draw - centre) ** 2 for chain in x for draw in chain) / x[..., 0].size
+        stream = cls(
+            {
+                "centre": centre,
+                "scale": np.sqrt(spread) + 1e-30,
+                "batches": np.zeros((chains, 2 * max(math.ceil(12 / chains), 2), 2, size)),
+                "higher": np.zeros((chains, 2, size)),  # sums of third and fourth powers
+                "counts": np.zeros((size, _BINS), np.uint32),
+                "range": np.array([centre, centre]),
+            }
+        )
+        for draw in range(x.shape[1]):
+            stream.add(slice(None), draw, x[:, draw : draw + 1])
+        return stream
+
+    def add(self, chains: slice, before: int, x: np.ndarray) -> None:
+        """Take the draws of some chains that follow their first `before`."""
+        arrays, batches = self.arrays, self.arrays["batches"][chains]
+        while x.shape[1]:
+            length = self._batch_length(before + 1)
+            if length > self._batch_length(before):
+                for slot in range(batches.shape[1] // 2):
+                    batches[:, slot] = batches[:, 2 * slot] + batches[:, 2 * slot + 1]
+                batches[:, batches.shape[1] // 2 :] = 0
+            now, x = np.split(x, [length - before % length], axis=1)
+            powers = np.empty((now.shape[1], len(now), 4, now.shape[2]))
+            np.subtract(now.swapaxes(0, 1), arrays["centre"], out=powers[:, :, 0])
+            for power in 1, 2, 3:
+                np.multiply(powers[:, :, power - 1], powers[:, :, 0], out=powers[:, :, power])
+            self._count(now, powers[:, :, 0])
+            totals = batches[:, before // length], arrays["higher"][chains]
+            for total, terms in zip(totals, np.split(powers, 2, axis=2), strict=True):
+                terms[0] += total  # Added in order, so that rounding does not depend on the pieces.
+                terms.sum(0, out=total)
+            before += now.shape[1]
+
+    def table(self, draws: int, workers: Workers) -> np.ndarray:
+        """One row for each of `STATISTICS`."""
+
+        def block(part: slice) -> np.ndarray:
+            moments = self._moments(draws, part)
+            return np.vstack([moments[:2], self._quantiles(part), moments[2:]])
+
+        return np.hstack(workers.map(block, self._blocks()))
+
+    def verdict(self, draws: int, wanted: float, workers: Workers) -> Verdict:
+        """Each estimate rests on a few dozen batches, so the worst of very many is mostly noise.
+
+        The worst is therefore relieved of what chance explains, but never made better than the
+        median.
+        """
+        from scipy.special import chdtri
+
+        *_, ess, r_hat = np.hstack(workers.map(lambda p: self._moments(draws, p), self._blocks()))
+        chains = len(self.arrays["batches"])
+
+        def worst(values: np.ndarray, freedom: int) -> float:
+            luck = max(chdtri(freedom, 0.25 / values.size) / freedom, 1)
+            return float(max(values.max() / luck, np.median(values)))
+
+        batches = chains * (draws // self._batch_length(draws))
+        least = 1 / worst(1 / np.maximum(ess, 1e-300), max(batches - 1, 1))
+        return Verdict(least, 1 + worst(r_hat - 1, 2 * chains - 1), wanted, int(r_hat.argmax()))
+
+    def _batch_length(self, draws: int) -> int:
+        return 1 << (max(draws - 1, 0) // self.arrays["batches"].shape[1]).bit_length()
+
+    def _blocks(self) -> list[slice]:
+        return [slice(at, at + _BLOCK) for at in range(0, self.arrays["centre"].size, _BLOCK)]
+
+    def _count(self, x: np.ndarray, distance: np.ndarray) -> None:
+        place = np.arcsinh((distance / self.arrays["scale"]).clip(-99, 99), dtype=np.float32)
+        bins = ((place + _REACH) * (_BINS / 2 / _REACH)).clip(0, _BINS - 1).astype(np.intp)
+        bins += np.arange(0, _BINS * x.shape[2], _BINS)
+        low, high = self.arrays["range"]
+        with self._lock:
+            np.add.at(self.arrays["counts"].reshape(-1), bins.ravel(), np.uint32(1))
+            np.minimum(low, x.min((0, 1)), out=low)
+            np.maximum(high, x.max((0, 1)), out=high)
+
+    def _moments(self, draws: int, part: slice) -> np.ndarray:
+        """The mean, the variance, the lower ESS of those two, and the split R-hat."""
+        batches, length = self.arrays["batches"][..., part], self._batch_length(draws)
+        total, full = len(batches) * draws, draws // length
+        mean, second = batches.sum((0, 1)) / total
+        third, fourth = self.arrays["higher"][..., part].sum(0) / total
+        variance = np.maximum(second - mean**2, 0)
+        kurtic = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4 - variance**2
+        means, squares = np.moveaxis(batches[:, :full], 2, 0) / length
+        if full < 2:
+            return np.array([self.arrays["centre"][part] + mean, variance, 0 * mean, np.inf + mean])
+
+        def halves(values: np.ndarray) -> np.ndarray:
+            return np.vstack([values[:, : full // 2].mean(1), values[:, -(full // 2) :].mean(1)])
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ess: Any = np.minimum(
+                variance / means.var((0, 1), ddof=1),
+                kurtic / (squares - 2 * mean * means).var((0, 1), ddof=1),
+            )
+            within, count = halves(squares) - halves(means) ** 2, full // 2 * length
+            r_hat = np.sqrt((1 - 1 / count) * (1 + halves(means).var(0, ddof=1) / within.mean(0)))
+        stuck = ~(within > 1e-14 * halves(squares)).all(0)
+        ess, r_hat = np.where(stuck, 0, ess * total / length), np.where(stuck, np.inf, r_hat)
+        return np.array([self.arrays["centre"][part] + mean, variance, ess, r_hat])
+
+    def _quantiles(self, part: slice) -> np.ndarray:
+        """Within its bin, a quantile is placed as if the law were normal there."""
+        from scipy.special import ndtri
+
+        counts = self.arrays["counts"][part].cumsum(1)
+        total, rows = counts[0, -1], np.arange(len(counts))
+        edges = np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
+        edges[[0, -1]] = -np.inf, np.inf
+        quantiles = []
+        for level in LEVELS:
+            bin_ = (counts < level * total).sum(1)
+            shares = np.array([np.where(bin_ > 0, counts[rows, bin_ - 1], 0), counts[rows, bin_]])
+            ends = (
+                self.arrays["centre"][part] + self.arrays["scale"][part] * edges[[bin_, bin_ + 1]]
+            )
+            (low, high), (a, b) = ends.clip(*self.arrays["range"][:, part]), shares / total
+            inner = (a > 0) & (b < 1)
+            a, b, at = (np.where(inner, ndtri(np.where(inner, p, 0.5)), p) for p in (a, b, level))
+            quantiles.append(low + (high - low) * (at - a) / (b - a))
+        return np.array(quantiles)

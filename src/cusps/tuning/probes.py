@@ -1,0 +1,39 @@
+"""What tuning learns of operators that it can only apply."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.chains.compiler import Placed, compiled
+from cusps.targets.term import Term
+
+
+def on_device(function: Callable[..., Any], terms: Sequence[Term], x: Any) -> Callable[..., Any]:
+    """x -> function(terms, x), compiled for arrays like `x`, from and to NumPy."""
+    placed = Placed(list(terms)).on()
+    call = compiled(function, (), placed, x)
+    return lambda x: np.asarray(call(placed, x), float)
+
+
+def row_weights(term: Term) -> jax.Array:
+    return jnp.repeat(term.weight, term.offset.size // term.weight.size)[:, None]
+
+
+def normal_products(terms: Sequence[Term], v: jax.Array) -> jax.Array:
+    """A' W A v for each term, with W its weights."""
+    products = [t.operator.adjoint(row_weights(t) * t.operator.apply(v[:, None])) for t in terms]
+    return jnp.stack(products)[..., 0]
+
+
+def largest_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], size: int) -> float:
+    """Of a positive map, by Lanczos's method, and a hundredth more so as to err high."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    start = np.random.default_rng(0).normal(size=size)
+    if size == 1 or not apply(start).any():
+        return float(apply(start)[0] / start[0])
+    operator = LinearOperator((size, size), apply, dtype=float)
+    return 1.01 * float(eigsh(operator, 1, v0=start, tol=1e-2, return_eigenvectors=False)[0])

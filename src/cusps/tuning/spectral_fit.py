@@ -1,0 +1,87 @@
+"""A frame for an image, from its operators.
+
+The precision is taken to be sum_t c_t A_t' W_t A_t, with c_t the mean curvature of term t's loss.
+Each A'WA is replaced by a convolution, its response to an impulse, and by how much of a flat image
+it passes at each pixel, which shows masks and unobserved borders.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.targets.frame import Frame
+from cusps.targets.operators import Shape
+from cusps.targets.spectral import SpectralFrame, wave_axes
+from cusps.targets.term import Term
+from cusps.tuning.probes import normal_products, on_device, row_weights
+
+_IMPULSES = 6
+
+
+def _secants(terms: Sequence[Term], pair: jax.Array) -> jax.Array:
+    """Each term's value at the second column, and its curvature between the two."""
+    found = []
+    for term in terms:
+        r = term.residual(pair)
+        value, slope = term.weighted(r)
+        moved, turned = jnp.diff(r, axis=1), jnp.diff(slope, axis=1)
+        secant = (turned * moved).sum() / ((row_weights(term) * moved**2).sum() + 1e-30)
+        found.append(jnp.stack([value[:, 1].sum(), secant]))
+    return jnp.stack(found, 1)
+
+
+class SpectralFit:
+    def __init__(self, terms: Sequence[Term], shape: Shape) -> None:
+        self.shape, size = tuple(shape), int(np.prod(shape))
+        self._terms = terms
+        self.products = on_device(normal_products, terms, np.zeros(size))
+        self._secants = on_device(_secants, terms, np.zeros((size, 2)))
+        self._spectra: list[np.ndarray] = []
+
+    def measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The terms' values at `second`, and their curvatures from `first` to there."""
+        return self._secants(np.column_stack([first, second]))
+
+    def frame(self, centre: np.ndarray, curvatures: np.ndarray, diagonal: bool) -> Frame:
+        if not self._spectra:
+            self._probe()
+        pixels = np.maximum(curvatures @ self._diagonals, 1e-300)
+        if diagonal:
+            top = sum(c * s for c, s in zip(curvatures, self._spectra, strict=True))
+            return Frame(centre, (pixels * np.max(top) / np.mean(top) / 2) ** -0.5)
+        shares = (curvatures[:, None] * self._diagonals / pixels).mean(1)
+        spectrum = sum(share * s for share, s in zip(shares, self._spectra, strict=True))
+        return SpectralFrame(centre, pixels**-0.5, np.maximum(spectrum, 1e-6) ** -0.5, self.shape)
+
+    def _probe(self) -> None:
+        """Each term's diagonal, and its spectrum scaled to a mean of 1."""
+        shape, axes, random = self.shape, wave_axes(self.shape), np.random.default_rng(0)
+        flat = np.abs(self.products(np.ones(np.prod(shape))))
+        diagonals = []
+        for index, passed in enumerate(flat):
+            # Impulses go where the term sees best, and away from the edges if they can.
+            edges = np.indices(shape, sparse=True)
+            out = sum(np.abs(edges[a] / shape[a] - 0.5) > 0.25 for a in axes) * np.ones(shape)
+            blind = passed.max() < 1e-4 * np.abs(self._response(index, out.argmin())).max()
+            coverage = np.ones(passed.size) if blind else passed / passed.max()
+            merit = np.round(coverage, 2) - 1e-3 * out.ravel() + 1e-4 * random.random(passed.size)
+            places = np.argpartition(-merit, _IMPULSES)[:_IMPULSES]
+            response = sum(self._response(index, place) for place in places) / _IMPULSES
+            across = tuple(slice(None) if a in axes else slice(1) for a in range(len(shape)))
+            spectrum = np.abs(np.fft.rfftn(response[across], axes=axes))
+            peak = max(response.flat[0], 1e-300)
+            full = [spectrum.shape[a] if a in axes else n for a, n in enumerate(shape)]
+            self._spectra.append(np.broadcast_to(spectrum / peak, full))
+            diagonals.append(peak * coverage)
+        self._diagonals = np.array(diagonals)
+
+    def _response(self, term: int, place: int) -> np.ndarray:
+        """To an impulse at `place`, moved to the origin."""
+        impulse = np.zeros(self.shape)
+        impulse.flat[place] = 1
+        response = self.products(impulse.ravel())[term].reshape(self.shape)
+        return np.roll(
+            response, [-i for i in np.unravel_index(place, self.shape)], range(impulse.ndim)
+        )

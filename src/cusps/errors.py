@@ -19,3 +19,7 @@ class DataWarning(CuspsWarning):
 
 class DivergenceError(ArithmeticError):
     """A chain blew up or left the region where the potential is finite."""
+
+
+class OtherRunError(ValueError):
+    """A checkpoint holds a run of other data or settings."""

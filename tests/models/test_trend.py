@@ -79,3 +79,21 @@ def test_one_failure_stops_no_other_series():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         trend_filter(**{"y": [1.0, 3, 2, 5, 4]} | arguments)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_monotone_trend_is_the_free_one_where_that_is_monotone(sign):
+    y, options = sign * np.array([0.0, 1.5, 0.7, 2.4, 2.0]), {"noise": 0.7, "weight": 1, "seed": 0}
+    free = cusps.trend_filter(y, ess=100_000, **options).trace.posterior["trend"].values[:, :, 0]
+    free = free[(sign * np.diff(free) >= 0).all(2)]
+    word = "increasing" if sign > 0 else "decreasing"
+    x = cusps.trend_filter(y, monotone=word, **options).trace.posterior["trend"].values[:, :, 0]
+    assert (sign * np.diff(x)).min() >= 0
+    assert_moments(x, free.mean(0), free.var(0), 0.02)
+
+
+def test_a_monotone_trend_learns_its_noise():
+    y = np.tanh(np.linspace(-4, 4, 60)) + 0.3 * np.random.default_rng(0).normal(size=60)
+    fit = cusps.trend_filter(y, monotone="increasing", seed=0)
+    assert fit.predict()["mean"].is_monotonic_increasing
+    assert float(fit.trace.posterior["noise"].mean()) == pytest.approx(0.3, rel=0.25)

@@ -15,7 +15,10 @@ SAMPLERS = {
     "Gibbs": (cusps.Gibbs(), 0.0),
     "HMC": (cusps.HMC(), 0.0),
     "MALA": (cusps.MALA(), 0.0),
+    "MYULA": (cusps.MYULA(0.01, smoothing=0.01), 0.01),
+    "SKROCK": (cusps.SKROCK(0.02, smoothing=0.01, stages=3), 0.01),
     "Proximal": (cusps.Proximal(), 0.01),
+    "SpectralHMC": (cusps.SpectralHMC(), 0.0),
     "ULA": (cusps.ULA(step_size=0.01), 0.01),
 }
 
@@ -26,7 +29,7 @@ def case(request):
 
 
 def skip_if_unsuited(sampler, target):
-    if isinstance(sampler, cusps.Gibbs) and isinstance(target, Potential):
+    if isinstance(sampler, cusps.Gibbs | cusps.SpectralHMC) and isinstance(target, Potential):
         with pytest.raises(TypeError, match="Potential is not"):
             cusps.sample(target, sampler, init=0.0)
         pytest.skip("refused by name")

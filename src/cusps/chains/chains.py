@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from cusps.chains.compiler import Placed, accelerated, devices
+from cusps.chains.compiler import Placed, accelerated, device_count
 from cusps.chains.group import Group, Job, Program, Setting
 from cusps.chains.ragged import RaggedGroup
 from cusps.chains.sheet import Draws, Sheet
@@ -28,7 +28,7 @@ Sink = Callable[[slice, int, Draws], None]
 
 def _group_count(count: int, frame: Frame) -> int:
     if accelerated():
-        return len(devices())
+        return device_count()
     if isinstance(frame, SpectralFrame) and frame.centre.size > 1024:
         return count  # An FFT gains nothing from lanes.
     # Eight lanes make good matrix products; many small groups only add overhead.
@@ -47,7 +47,7 @@ class Chains:
         self._setting, self._limit = Setting(Placed(kernel), Placed(energy)), math.inf
         self._lanes = math.ceil(count / _group_count(count, energy.frame))
         keys = workers.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
-        self.devices = min(len(keys), len(devices()))
+        self.devices = min(len(keys), device_count())
         shape = energy.frame.centre.size, self._lanes
         programs = [Program(self._setting, *shape, device) for device in range(self.devices)]
         kind = RaggedGroup if kernel.ragged else Group

@@ -71,7 +71,7 @@ class Program:
 
     def __init__(self, setting: Setting, size: int, lanes: int, device: int) -> None:
         self.shape, self.device = (size, lanes), device
-        kernel, energy = setting.kernel.on(device), setting.energy.on(device)
+        kernel, energy = setting.kernel.on(), setting.energy.on()
         z, key = np.zeros((size, lanes)), (np.zeros(2, np.uint32), np.uint32(0))
         one_step = output_layout(_noise, ((1, size, lanes),), kernel, *key)
         numbers = sum(leaf.size for leaf in jax.tree.leaves(one_step))

@@ -1,6 +1,5 @@
 """The threads and the random streams of one call."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -11,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cusps import checks
+from cusps.chains.compiler import cores, device_count
 from cusps.chains.journal import Journal
 
 T = TypeVar("T")
@@ -39,11 +39,10 @@ class Workers:
 @contextmanager
 def open_workers(seed: int | None, executor: Any = None) -> Iterator[Workers]:
     seed = None if seed is None else checks.count("seed", seed, least=0)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with ExitStack() as stack:
         # BLAS threads would compete with the chains, and make rounding depend on the core count.
         stack.enter_context(threadpool_limits(1, "blas"))
-        pool = stack.enter_context(ThreadPoolExecutor(cores))
+        pool = stack.enter_context(ThreadPoolExecutor(max(cores(), device_count())))
         workers = Workers(pool, np.random.default_rng(seed))
         if executor is not None:
             from cusps.chains.cluster import Cluster

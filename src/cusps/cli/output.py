@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 Out = Annotated[Path | None, typer.Option(help="A folder for the results.")]
@@ -21,3 +22,8 @@ def claim(folder: Path | None, names: Iterable[str], overwrite: bool) -> None:
             f"{folder} already holds {', '.join(taken)}. Choose another --out, or add --overwrite"
         )
     folder.mkdir(parents=True, exist_ok=True)
+
+
+def cache_folder() -> Path:
+    """For compiled code, and for the checkpoints of commands that have no --out."""
+    return platformdirs.user_cache_path("cusps", appauthor=False, ensure_exists=True)

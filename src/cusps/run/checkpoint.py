@@ -10,6 +10,7 @@ from cusps.chains.archive import Archive, Record
 from cusps.chains.chains import Chains
 from cusps.chains.journal import Journal, same_marks
 from cusps.chains.sheet import Draws, Sheet
+from cusps.errors import OtherRunError
 from cusps.run.kept import Kept
 from cusps.run.streamed import Stream
 
@@ -36,7 +37,7 @@ class Checkpoint:
             stored = about["settings"]
             changed = [f"{k} was {stored[k]}" for k in stored if stored[k] != settings.get(k)]
             if changed or not same_marks(about["fingerprint"], fingerprint()):
-                raise ValueError(
+                raise OtherRunError(
                     f"the checkpoint {archive.path} is of another run: "
                     f"{', '.join(changed) or 'the data, the model or the start has changed'}. It "
                     "was left as it is; use another path, or delete it to start again"
@@ -110,10 +111,11 @@ class Checkpoint:
     def load_chains(self, chains: Chains) -> None:
         """If tuning came out otherwise, as on another machine, go on from the same x."""
         if not self.state:
-            return None
+            return
         facts, arrays = self.state
         if same_marks(facts["marks"], chains.marks()):
-            return chains.load(arrays)
+            chains.load(arrays)
+            return
         chains.rekey(self._saved)
         chains.restart(chains.frame.to_z(arrays["x"]))
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cusps import errors, precision
-from cusps.chains.compiler import devices
+from cusps.chains.compiler import accelerated, device
 from cusps.chains.sheet import Sheet
 from cusps.chains.workers import open_workers
 from cusps.run.checkpoint import Checkpoint
@@ -173,8 +173,8 @@ def _run(
         "thin": kept.thin,
         "inverse_temperature": problem.inverse_temperature,
         "seed": options.seed,
-        "device": "Dask" if options.executor else devices()[0].device_kind,
-        "devices": chains.devices,
+        "device": "Dask" if options.executor else device(0).device_kind,
+        "devices": chains.devices if accelerated() else 1,
         "precision": options.precision,
     }
     attrs |= tuned.attrs | review.attrs

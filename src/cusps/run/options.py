@@ -9,6 +9,7 @@ from typing import Any
 
 from cusps import checks
 from cusps.chains.archive import Archive
+from cusps.errors import OtherRunError
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Options:
             stored = archive and archive.get("seed")
             if stored and archive.names("run"):
                 if seed not in (None, stored[0]["seed"]):
-                    raise ValueError(
+                    raise OtherRunError(
                         f"the checkpoint {archive.path} is of another run: seed was "
                         f"{stored[0]['seed']}. It was left as it is"
                     )

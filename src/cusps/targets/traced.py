@@ -21,7 +21,8 @@ class Traced:
         self.double = precision.DOUBLE.get()
         text = jax.jit(self.run, keep_unused=True).lower(data, _like(shape)).as_text()
         # The text does not tell one Python callback from another.
-        callback = source if "callback" in text else None
+        self.calls_back = "callback" in text
+        callback = source if self.calls_back else None
         self._fingerprint = (tuple(shape), hashlib.sha256(text.encode()).digest(), callback)
 
     def run(self, data: list[Any], x: jax.Array) -> Any:

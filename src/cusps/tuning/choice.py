@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cusps.chains.compiler import accelerated, devices
+from cusps.chains.compiler import accelerated, device_count
 from cusps.samplers.base import Sampler
 from cusps.samplers.gibbs import Gibbs
 from cusps.samplers.hmc import HMC, MALA, SpectralHMC
@@ -73,7 +73,7 @@ def default_chains(sampler: Sampler, problem: Problem) -> int:
     rows = max(np.size(getattr(term, "offset", 0)) for term in problem.terms)
     if accelerated():
         fitting = 2**23 // max(rows, problem.size)
-        return len(devices()) * min(max(1 << max(fitting.bit_length() - 1, 0), 2), 256)
+        return device_count() * min(max(1 << max(fitting.bit_length() - 1, 0), 2), 256)
     if isinstance(sampler, SpectralHMC | MYULA | SKROCK) and problem.size > 1024:
         return 2
     return sampler.chains

@@ -35,7 +35,9 @@ def learn_frame(
     size, dense = chains.frame.centre.size, chains.frame.dense
     walled = chains.energy.walls is not None
     shortest = max(3, math.ceil(48 / chains.count))
-    spanning = max(shortest, math.ceil(2.5 * size / chains.count)) if dense else 4 * shortest
+    points_a_direction = 10 if walled else 2.5  # No gradient cancels the chance in a wall's pull.
+    spanning = math.ceil(points_a_direction * size / chains.count) if dense else 4 * shortest
+    spanning = max(spanning, shortest)
     enough = max(20 * size, 600) / chains.count if dense else 32 * shortest
     length, scaled, near = shortest, False, False
     widest = 1e20 * (1 + np.abs(chains.frame.centre))

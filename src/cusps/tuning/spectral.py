@@ -1,7 +1,6 @@
 """Warm-up for SpectralHMC: the frame and any unknown weights, then the step."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -31,12 +30,10 @@ def suits_spectral(problem: Problem) -> bool:
 
 
 def _obstacle(problem: Problem) -> str | None:
-    if not all(isinstance(part, Term) for part in problem.terms):
-        return "a sum of terms, with no function"
-    if not wave_axes(problem.shape) or problem.size <= 6:
-        return "an x with a long axis"
     if problem.plane or (problem.region and not problem.region.is_box):
         return "constraints that are plain bounds"
+    if names := [part.name for part in problem.terms if not isinstance(part, Term)]:
+        return f"every part to be a term, and {names[0]} is not"
     return None
 
 
@@ -48,7 +45,7 @@ def tune_spectral(sampler: SpectralHMC, problem: Problem) -> Tuned:
         raise ValueError("SpectralHMC measures its bias between chains, so it needs at least two")
     settling = _Settling(problem)
     chains, attrs = settling.chains, settling.run()
-    duration = float(os.environ.get("DUR", 1)) * QUARTER_TURN * (2 if problem.region else 1)
+    duration = QUARTER_TURN * (2 if problem.region else 1)
     if exact:
         _settle_tested(chains, duration)
     else:
@@ -75,10 +72,10 @@ def _settle_tested(chains: Chains, duration: float) -> None:
 
 
 def _settle_untested(chains: Chains, duration: float, tolerance: float) -> float:
-    step_size = float(os.environ.get("STEP", _FIRST_STEP)) * (tolerance / 0.02) ** 0.5
+    step_size = _FIRST_STEP * (tolerance / 0.02) ** 0.5
     for _ in range(6):
         chains.kernel = _lasting(duration, step_size, False)
-        if (bias := bias_by_halving(chains)) <= tolerance or "STEP" in os.environ:
+        if (bias := bias_by_halving(chains)) <= tolerance:
             return bias
         step_size = chains.kernel.step_size * max(0.8 * tolerance / bias, 0.1) ** 0.7
     raise ValueError(f"the bias does not fall to {tolerance:g}; use SpectralHMC(exact=True)")
@@ -110,10 +107,13 @@ class _Settling:
         chains, history = self.chains, []
         gain, before = np.full(self.theta.size, 2.0), np.zeros(self.theta.size)
         x = chains.frame.to_x(chains.position)
-        for _ in range(_MOST_ROUNDS):
+        most = _MOST_ROUNDS if self.problem.warmup is None else self.problem.warmup // 4
+        for _ in range(most):
             chains.skip(2)
             last, x = x, chains.frame.to_x(chains.position)
-            values, curvatures = self.fit.measure(last[0], x[0])
+            # A small x says little in one chain.
+            few = range(min(len(x), 1 + 4096 // self.size))
+            values, curvatures = np.mean([self.fit.measure(last[i], x[i]) for i in few], axis=0)
             move = np.zeros(0)
             if self.scaled:
                 # EM creeps, so each weight's step is stretched for as long as it keeps its sign.

@@ -34,7 +34,7 @@ def _secants(terms: Sequence[Term], pair: jax.Array) -> jax.Array:
 
 class SpectralFit:
     def __init__(self, terms: Sequence[Term], shape: Shape) -> None:
-        self.shape, size = tuple(shape), int(np.prod(shape))
+        self.shape, size = tuple(shape) or (1,), int(np.prod(shape))
         self._terms = terms
         self.products = on_device(normal_products, terms, np.zeros(size))
         self._secants = on_device(_secants, terms, np.zeros((size, 2)))
@@ -48,7 +48,7 @@ class SpectralFit:
         if not self._spectra:
             self._probe()
         pixels = np.maximum(curvatures @ self._diagonals, 1e-300)
-        if diagonal:
+        if diagonal or not wave_axes(self.shape):
             top = sum(c * s for c, s in zip(curvatures, self._spectra, strict=True))
             return Frame(centre, (pixels * np.max(top) / np.mean(top) / 2) ** -0.5)
         shares = (curvatures[:, None] * self._diagonals / pixels).mean(1)
@@ -67,10 +67,12 @@ class SpectralFit:
             blind = passed.max() < 1e-4 * np.abs(self._response(index, out.argmin())).max()
             coverage = np.ones(passed.size) if blind else passed / passed.max()
             merit = np.round(coverage, 2) - 1e-3 * out.ravel() + 1e-4 * random.random(passed.size)
-            places = np.argpartition(-merit, _IMPULSES)[:_IMPULSES]
-            response = sum(self._response(index, place) for place in places) / _IMPULSES
+            places = np.argsort(-merit)[:_IMPULSES]
+            response = sum(self._response(index, place) for place in places) / len(places)
             across = tuple(slice(None) if a in axes else slice(1) for a in range(len(shape)))
-            spectrum = np.abs(np.fft.rfftn(response[across], axes=axes))
+            spectrum = np.abs(
+                np.fft.rfftn(response[across], axes=axes) if axes else response[across]
+            )
             peak = max(response.flat[0], 1e-300)
             full = [spectrum.shape[a] if a in axes else n for a, n in enumerate(shape)]
             self._spectra.append(np.broadcast_to(spectrum / peak, full))

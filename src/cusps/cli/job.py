@@ -1,0 +1,182 @@
+"""What the commands that fit a model share: their options, their checkpoint and their output."""
+
+import hashlib
+import inspect
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cusps.cli.output import Out, Overwrite, Seed, cache_folder, claim
+from cusps.errors import CuspsWarning, OtherRunError
+
+_FILES = "summary.csv", "fit.nc", "report.html"
+_CHECKPOINT = "checkpoint.sqlite"
+_JOBS: dict[str, "_Job"] = {}
+
+Ess = Annotated[float | None, typer.Option(help="The effective sample size wanted.")]
+MaxSeconds = Annotated[float, typer.Option(help="When each run stops sampling, converged or not.")]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to work on.")]
+Kept = Annotated[Path | None, typer.Option(help="A checkpoint file that is kept, even on success.")]
+
+
+@dataclass
+class Answer:
+    fit: Any
+    summary: Any
+    files: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # name: its writer
+
+
+def _shared(
+    *,
+    ess: Ess = None,
+    max_seconds: MaxSeconds = 600.0,
+    seed: Seed = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    checkpoint: Kept = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """The options that every such command gains."""
+
+
+def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[..., None]]:
+    """Make a command of `model(options, ...)`, where `options` are for `sample`."""
+
+    def decorate(model: Callable[..., Answer]) -> Callable[..., None]:
+        job = _JOBS[model.__name__] = _Job(model, (*_FILES, *more_files))
+
+        def command(
+            out: Any, overwrite: bool, checkpoint: Any, scheduler: Any, **given: Any
+        ) -> None:
+            claim(out, job.files, overwrite)
+            paths = [name for name, value in given.items() if isinstance(value, Path)]
+            given |= {name: str(given[name].absolute()) for name in paths}
+            record = {"name": model.__name__, "given": given, "paths": paths}
+            digest = hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
+            path = checkpoint or (out / _CHECKPOINT if out else cache_folder() / f"{digest}.sqlite")
+            try:
+                job.run(record, path, not checkpoint, out, scheduler)
+            except OtherRunError:
+                if checkpoint or (out and not overwrite):
+                    raise
+                path.unlink()
+                job.run(record, path, True, out, scheduler)
+
+        own, shared = (list(inspect.signature(f).parameters.values()) for f in (model, _shared))
+        command.__signature__ = inspect.Signature(own[1:] + shared)  # type: ignore[attr-defined]
+        command.__name__, command.__doc__, command.__annotations__ = (
+            model.__name__,
+            model.__doc__,
+            {},
+        )
+        return command
+
+    return decorate
+
+
+def resume(
+    checkpoint: Annotated[
+        Path, typer.Argument(exists=True, help="A checkpoint, or the --out folder that holds one.")
+    ],
+    ess: Ess = None,
+    max_seconds: MaxSeconds = 600.0,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Go on with a command that was stopped, or extend it to a larger --ess."""
+    from cusps.chains.archive import Archive
+
+    path = checkpoint / _CHECKPOINT if checkpoint.is_dir() else checkpoint
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{checkpoint} holds no checkpoint; a run that converges removes it"
+        )
+    with closing(Archive(path)) as archive:
+        record = (archive.get("command") or ({}, {}))[0]
+    if record.get("name") not in _JOBS:
+        raise ValueError(f"{path} was not made by a command; in Python, make the same call again")
+    # Where to write and whom to connect to never come from the file.
+    job, own = _JOBS[record["name"]], path.name == _CHECKPOINT
+    claim(out, job.files, overwrite or (own and out == path.parent))
+    record["given"] |= {"max_seconds": max_seconds} | ({"ess": ess} if ess else {})
+    passing = own or path.parent == cache_folder()
+    job.run(record, path, passing, out or (path.parent if own else None), scheduler)
+
+
+@dataclass
+class _Job:
+    model: Callable[..., Answer]
+    files: tuple[str, ...]
+
+    def run(self, record: Any, path: Path, passing: bool, out: Path | None, scheduler: Any) -> None:
+        """A `passing` checkpoint is removed unless it holds unfinished work."""
+        from cusps.chains.archive import Archive
+
+        given = {k: Path(v) if k in record["paths"] else v for k, v in record["given"].items()}
+        options = {name: given.pop(name) for name in ("ess", "max_seconds", "seed")}
+        archive, done = Archive(path, casual=passing), False
+        try:
+            if fresh := not archive.names("run"):
+                archive.put({"command": (record, {})})
+            with _client(scheduler) as client, _noting() as notes:
+                answer = self.model(options | {"checkpoint": archive, "executor": client}, **given)
+            if not fresh:
+                archive.put({"command": (record, {})})
+            self._report(answer, notes, out)
+            done = answer.fit.converged
+        finally:
+            unfinished = not done and archive.names("run")
+            archive.close()
+            if unfinished:
+                print(f"The work so far is kept. To go on: cusps resume {path}", file=sys.stderr)
+            elif passing:
+                path.unlink()
+        if not done:
+            raise typer.Exit(1)
+
+    def _report(self, answer: Answer, notes: list[str], out: Path | None) -> None:
+        from cusps.cli import tables
+        from cusps.models.fit import as_text
+
+        fit, summary = answer.fit, answer.summary
+        for note in notes:
+            print(f"Warning: {note}", file=sys.stderr)
+        print(f"{fit.title}\n\n{as_text(summary)}\n\n{fit.verdict}")
+        if out:
+            from cusps.report.page import page
+
+            fit.save(out / "fit.nc")
+            tables.write(summary, out / "summary.csv")
+            for name, write in answer.files.items():
+                write(out / name)
+            report = page(fit.title, [fit.verdict, *notes], summary, fit.plot())
+            (out / "report.html").write_text(report, encoding="utf-8")
+            print(f"Saved {', '.join([*_FILES, *answer.files])} in {out}")
+
+
+@contextmanager
+def _noting() -> Iterator[list[str]]:
+    """A list that holds cusps's warnings once the block has ended."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CuspsWarning)
+        yield notes
+    notes += dict.fromkeys(str(w.message) for w in caught if isinstance(w.message, CuspsWarning))
+
+
+def _client(address: str | None) -> Any:
+    if not address:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask: install cusps with the extra "cluster"') from None
+    return Client(address, timeout=10)

@@ -1,0 +1,82 @@
+"""scikit-learn estimators over `quantile_regression` and `lasso`."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import cusps
+from cusps import checks
+
+__all__ = ["LassoRegressor", "QuantileRegressor"]
+
+
+class _Regressor(RegressorMixin, BaseEstimator):
+    """After `fit`, `coef_` and `intercept_` are posterior means and `result_` is the whole fit.
+
+    It is None where y is an exact linear function of X.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3, dtype=float)
+        seed = check_random_state(self.random_state).randint(2**31)
+        table = pd.DataFrame(X).add_prefix("x").assign(y=np.asarray(y, float))
+        # A line through every point leaves no noise to sample, but is a fine prediction.
+        design = np.column_stack([np.ones(len(X)), X])
+        means, _, rank, _ = np.linalg.lstsq(design, table["y"])
+        exact = np.abs(design @ means - table["y"]).max() <= 1e-9 * np.ptp(table["y"])
+        if not np.ptp(table["y"]):
+            means, self.result_ = np.append(table["y"][0], np.zeros(X.shape[1])), None
+        elif exact and len(X) > rank + 1:
+            self.result_ = None
+        else:
+            self.result_ = self._sample(table, ess=self.ess, seed=seed)
+            draws = self.result_.trace["posterior/coefficients"]
+            means = draws.mean(["chain", "draw"]).values.ravel()
+        self.intercept_, self.coef_ = float(means[0]), means[1:]
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+
+    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+        raise NotImplementedError
+
+
+class QuantileRegressor(_Regressor):
+    """`cusps.quantile_regression` at one quantile. The slight default penalty admits wide data."""
+
+    def __init__(
+        self, tau: float = 0.5, penalty: float = 0.01, ess: float = 1000, random_state: Any = None
+    ) -> None:
+        self.tau, self.penalty, self.ess, self.random_state = tau, penalty, ess, random_state
+
+    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+        tau = checks.number("tau", self.tau, below=1)
+        return cusps.quantile_regression("y ~ .", table, tau, penalty=self.penalty, **options)
+
+
+class LassoRegressor(_Regressor):
+    """`cusps.lasso` with the "gaussian", "laplace" or "huber" loss."""
+
+    def __init__(
+        self,
+        penalty: float | None = None,
+        loss: str = "gaussian",
+        ridge: float = 0.0,
+        ess: float = 1000,
+        random_state: Any = None,
+    ) -> None:
+        self.penalty, self.loss, self.ridge = penalty, loss, ridge
+        self.ess, self.random_state = ess, random_state
+
+    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+        if self.loss not in ("gaussian", "laplace", "huber"):
+            raise ValueError(f'loss must be "gaussian", "laplace" or "huber", not {self.loss!r}')
+        return cusps.lasso(
+            "y ~ .", table, self.penalty, loss=self.loss, ridge=self.ridge, **options
+        )

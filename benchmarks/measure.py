@@ -8,16 +8,18 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from contestants import CONTESTANTS
+from contestants import CONTESTANTS, CORES
 
 SECONDS = 4.0
 MOST_BYTES = 6e9  # A run that needs more has failed.
 MOST_NUMBERS = 20_000_000
+JUDGED_DRAWS = 64_000  # over all chains; ranking more takes longer than making them
 
 
 @dataclass
@@ -82,7 +84,7 @@ def long_run(run, spans, draws, seed, least):
         x, seconds, _ = without_compiling(run, spans, draws, seed)
         if seconds > least or x.size > 0.9 * MOST_NUMBERS:
             return x, seconds, draws
-        draws = int(draws * min(1.6 * least / seconds, MOST_NUMBERS / x.size))
+        draws = int(draws * min(1.3 * least / seconds, MOST_NUMBERS / x.size))
         del x
 
 
@@ -92,10 +94,16 @@ def describe(x, seconds, draws, judge):
     if judge:
         from arviz_stats.base import array_stats
 
-        x = np.moveaxis(x, 2, 0)
-        bulk, tail = array_stats.ess(x), array_stats.ess(x, method="tail", prob=(0.05, 0.95))
-        fields["ess"], fields["r_hat"] = min(bulk.min(), tail.min()), array_stats.rhat(x).max()
-        fields["mean"], fields["sd"] = x.mean((1, 2)), x.std((1, 2))
+        fields["mean"], fields["sd"] = x.mean((0, 1)), x.std((0, 1))
+        judged = np.moveaxis(x[:, : JUDGED_DRAWS // len(x)], 2, 0).copy()
+
+        def one(draws):
+            tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
+            return min(array_stats.ess(draws), tail), array_stats.rhat(draws)
+
+        with ThreadPoolExecutor(CORES) as pool:
+            ess, r_hat = np.transpose(list(pool.map(one, judged)))
+        fields["ess"], fields["r_hat"] = ess.min() * x.size / judged.size, r_hat.max()
     return fields
 
 

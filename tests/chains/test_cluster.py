@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from collections import Counter
 
 import jax.numpy as jnp
@@ -58,8 +59,6 @@ def test_a_killed_worker_changes_nothing_and_data_is_sent_once(client, chunks, m
 
     def killing(*arguments):
         if len(chunks) == 2:
-            import threading
-
             threading.Timer(0.03, os.kill, (victim, signal.SIGKILL)).start()
         return run(*arguments)
 
@@ -89,5 +88,5 @@ def test_quantiles_and_series_are_spread_whole(client):
 
 
 def test_another_kind_of_executor():
-    with pytest.raises(TypeError, match="dask.distributed.Client"):
+    with pytest.raises(TypeError, match="must be a dask"):
         cusps.sample(terms.Quadratic(), executor="tcp://127.0.0.1:8786")

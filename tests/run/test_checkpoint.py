@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -82,10 +83,10 @@ def stopped_often(call, monkeypatch, every):
 @pytest.mark.parametrize("options", [{}, {"keep": 8}], ids=["thinned", "streamed"])
 def test_a_run_of_open_length(options, tmp_path, monkeypatch):
     def run(**more):
-        sampler = cusps.ULA(0.002, bias=False)
+        sampler = cusps.ULA(0.01, bias=False)
         return cusps.sample(kink(), sampler, warmup=500, seed=1, **options, **more)
 
-    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 6)
+    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 12)
     assert stops > 2
     assert resumed.attrs["thin"] > 1
     xarray.testing.assert_identical(resumed, run())
@@ -125,8 +126,6 @@ cusps.sample(target, init=np.zeros(3), draws=30_000, seed=0, checkpoint=sys.argv
 
 def test_sigkill_at_random_moments(tmp_path):
     """Each kill comes within moments of the start of a write. CUSPS_KILLS sets how many."""
-    import subprocess
-
     random, path, phases = np.random.default_rng(0), tmp_path / "run", set()
     kills = int(os.environ.get("CUSPS_KILLS", 6))
     for _ in range(kills):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 
 import arviz_stats
 import jax
@@ -48,6 +49,15 @@ def test_warnings_say_what_to_do():
         assert cusps.sample(kink(), ess=1e7, max_seconds=0.05, seed=0).attrs["converged"] == 0
 
 
+def test_the_users_warning_filters_are_left_alone():
+    target = terms.Quadratic(offset=np.zeros(200))
+    cusps.sample(target, seed=0)  # Imports add filters of their own.
+    before = list(warnings.filters)
+    for seed in range(3):
+        cusps.sample(target, seed=seed)
+    assert warnings.filters == before
+
+
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
     def interrupt(bar, iterations):
         if bar._description == "sampling":
@@ -57,7 +67,7 @@ def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(progress.Progress, "advance", interrupt)
         with pytest.warns(cusps.ConvergenceWarning, match="interrupted"):
-            cut = draws_of(cusps.sample(kink(), draws=10**6, seed=0))
+            cut = draws_of(cusps.sample(kink(), draws=10**6, ess=10**7, seed=0))
     assert 0 < cut.shape[1] < 10**6
     whole = draws_of(cusps.sample(kink(), draws=cut.shape[1] + 2000, seed=0))
     np.testing.assert_allclose(cut, whole[:, : cut.shape[1]], rtol=1e-13)

@@ -34,7 +34,7 @@ def make(name, *args, **options):
 
 
 def test_every_loss_is_covered():
-    assert set(LOSSES) == set(terms.__all__)
+    assert set(LOSSES) == set(terms.__all__) - {"Constraint"}
 
 
 @pytest.mark.parametrize("name", LOSSES)

@@ -95,7 +95,7 @@ class Archive:
             run("BEGIN EXCLUSIVE")
             names = "application_id", "user_version", "page_count", "page_size"
             kind, version, pages, size = (run(f"PRAGMA {name}").fetchone()[0] for name in names)
-            if not self.path.stat().st_size:
+            if new := not self.path.stat().st_size:
                 run("CREATE TABLE records (name, part, data, PRIMARY KEY (name, part))")
                 run(f"PRAGMA application_id = {_APPLICATION}")
             elif kind != _APPLICATION or self.path.stat().st_size < pages * size:
@@ -103,6 +103,8 @@ class Archive:
             elif version > FORMAT_VERSION:
                 raise RuntimeError(f"{self.path} was written by a later cusps; upgrade to open it")
             run(f"PRAGMA user_version = {FORMAT_VERSION}")  # A read-only place fails here, early.
+            if not new:
+                self._database.rollback()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -115,12 +115,18 @@ def _executable(key: Any, index: int) -> Future[Any]:
         code = serialize_executable.serialize(first.result())
         return serialize_executable.deserialize_and_load(*code, own.client, [own])
 
-    with jax.enable_x64(key[-1]):
-        # Machine code is copied to other CPU clients, unless it calls back into Python.
-        if index and not accelerated() and not _calls_back(key[2]):
-            first, make = _executable(key, 0), copy
-        else:
-            make = _traced(index, *key).lower().compile
+    def from_cache() -> Any:
+        first.result()
+        return lowered.compile()
+
+    first: Any = _executable(key, 0) if index else None
+    make: Any = copy
+    # Machine code is copied to other CPU clients, unless it calls back into Python. Code that came
+    # out of JAX's cache cannot be copied, but is there for each of them.
+    if not index or accelerated() or _calls_back(key[2]) or jax.config.jax_compilation_cache_dir:
+        with jax.enable_x64(key[-1]):
+            lowered = _traced(index, *key).lower()
+        make = from_cache if index else (lambda: lowered.compile(eval(os.environ.get('XO', '{}'))))
     background = ThreadPoolExecutor(1)
     future = background.submit(jax.enable_x64(key[-1])(make))
     background.shutdown(wait=False)

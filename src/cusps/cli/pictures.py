@@ -20,7 +20,7 @@ def read(path: Path) -> np.ndarray:
         if suffix in (".tif", ".tiff"):
             pixels = _read_tiff(path)
         else:
-            pixels = np.asarray(imagecodecs.imread(path.read_bytes(), codec=["png", "jpeg8"]))
+            pixels = np.asarray(imagecodecs.imread(path.read_bytes(), ["png", "jpeg8"]))
     except Exception as error:  # Each reader has its own kinds.
         reason = str(error).strip().split("\n")[0]
         raise ValueError(f"cannot read {path} as PNG, TIFF, JPEG or npy: {reason}") from None

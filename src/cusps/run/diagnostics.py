@@ -1,6 +1,7 @@
 """The verdict on a set of draws: ArviZ's rank-normalised R-hat and bulk and tail ESS."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -50,7 +51,7 @@ def diagnose(x: np.ndarray, wanted: float, workers: Workers) -> Verdict:
         order, settling = np.argsort(-spread_ratio(spaced)), _settling(spaced)
         found = []
         for used, coordinates in (spaced, order[:_SUSPECTS]), (spaced[:few], order[_SUSPECTS:]):
-            found += workers.map(measure, [used[:, :, j] for j in coordinates])
+            found += measure_each([used[:, :, j] for j in coordinates], workers)
             ess, r_hat = np.transpose(found)
             worst = order[r_hat.argmax()]
             verdict = Verdict(float(ess.min()), float(r_hat.max()), wanted, worst, settling)
@@ -68,6 +69,12 @@ def _settling(x: np.ndarray) -> bool:
     late = x[:, x.shape[1] // 2 :]
     low, high = late.min((0, 1)), late.max((0, 1))
     return bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
+
+
+def measure_each(coordinates: list[np.ndarray], workers: Workers) -> list[tuple[float, float]]:
+    # ArviZ silences all warnings for a moment, which threads that overlap would make permanent.
+    with warnings.catch_warnings():
+        return workers.map(measure, coordinates)
 
 
 def measure(draws: np.ndarray) -> tuple[float, float]:

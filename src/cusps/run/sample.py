@@ -39,7 +39,7 @@ def sample(
         target: U, as a sum of terms, `Potential`s and `LogDensity`s.
         sampler: left out, the best one for the target.
         init: a point to start around, which also gives x its shape. If the terms fix the shape,
-            it may instead hold one start a chain along its first axis. A dict of arrays makes x one.
+            it may instead hold one start a chain along its first axis. A dict makes x a dict.
         draws: iterations kept a chain. Left out, the run goes on until it has converged.
         warmup: iterations discarded a chain. Left out, as many as tuning needs.
         chains: by default 16, and fewer for Gibbs and images. Every eight can use a core.

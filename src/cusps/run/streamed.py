@@ -120,17 +120,18 @@ class Stream:
         if full < 2:
             return np.array([self.arrays["centre"][part] + mean, variance, 0 * mean, np.inf + mean])
 
-        def halves(values: np.ndarray) -> np.ndarray:
-            return np.vstack([values[:, : full // 2].mean(1), values[:, -(full // 2) :].mean(1)])
-
+        cut = round(draws / length / 2)
+        counts = np.repeat([cut * length, draws - cut * length], len(batches))[:, None]
+        halves = np.vstack([batches[:, :cut].sum(1), batches[:, cut:].sum(1)])
+        half_means, half_squares = np.moveaxis(halves, 1, 0) / counts
         with np.errstate(divide="ignore", invalid="ignore"):
             ess: Any = np.minimum(
                 variance / means.var((0, 1), ddof=1),
                 kurtic / (squares - 2 * mean * means).var((0, 1), ddof=1),
             )
-            within, count = halves(squares) - halves(means) ** 2, full // 2 * length
-            r_hat = np.sqrt((1 - 1 / count) * (1 + halves(means).var(0, ddof=1) / within.mean(0)))
-        stuck = ~(within > 1e-14 * halves(squares)).all(0)
+            within = half_squares - half_means**2
+            r_hat = np.sqrt((1 - 2 / draws) * (1 + half_means.var(0, ddof=1) / within.mean(0)))
+        stuck = ~(within > 1e-14 * half_squares).all(0)
         ess, r_hat = np.where(stuck, 0, ess * total / length), np.where(stuck, np.inf, r_hat)
         return np.array([self.arrays["centre"][part] + mean, variance, ess, r_hat])
 

@@ -220,9 +220,9 @@ class Linear(MatrixFree):
         self.data: Any = None
         a, b = np.random.default_rng(0).normal(size=(2, *self.shape))
         with jax.enable_x64():
-            results = [function(jnp.asarray(x)) for x in (a, b, 100 * a - 3 * b)]
+            results = [function(jnp.asarray(x)) for x in (a, b, 3 * b - 100 * a)]
         first, second, both = (checks.finite_array("the function's result", r) for r in results)
-        if np.abs(100 * first - 3 * second - both).max() > 1e-5 * np.abs(both).max():
+        if np.abs(3 * second - 100 * first - both).max() > 1e-5 * np.abs(both).max():
             raise ValueError("the function in Linear is not linear; a constant goes in offset=")
 
     def input_shape(self, output: Shape | None) -> Shape:

@@ -25,7 +25,10 @@ def image_mode(target: Target, draws: np.ndarray, lower: float) -> np.ndarray | 
     terms: Any = [part.bind(shape) for part in target.parts]
     assert isinstance(terms[0], Quadratic)
     fit = SpectralFit(terms, shape)
-    curvatures = fit.measure(first, second)[1] * [1, 4]  # The mode is flatter than a draw.
+    values, curvatures = fit.measure(first, second)
+    # The mode is flatter than a draw; and two small draws may have no kink between them.
+    curvatures = curvatures[0], max(4 * curvatures[1], terms[1].weight.sum() / values[1])
+    curvatures = np.array(curvatures)
     frame = fit.frame((first + second) / 2, curvatures, diagonal=lower > -math.inf)
 
     def stiffness(z: np.ndarray) -> np.ndarray:

@@ -16,6 +16,9 @@ def kinked(z):
     return (jnp.abs(z) + z**4 / 4).sum(0), jnp.sign(z) + z**3
 
 
+kinked.walls = None
+
+
 @jax.jit
 def flow(point, frequency, steps=3):
     z, p = point[:2, None], point[2:, None]

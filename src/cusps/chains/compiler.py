@@ -115,9 +115,11 @@ def _executable(key: Any, index: int) -> Future[Any]:
         code = serialize_executable.serialize(first.result())
         return serialize_executable.deserialize_and_load(*code, own.client, [own])
 
-    def from_cache() -> Any:
-        first.result()
-        return lowered.compile()
+    def build() -> Any:
+        if first:
+            first.result()
+        # Eight lanes of doubles fill the widest registers, which XLA by default leaves unused.
+        return lowered.compile({} if accelerated() else {"xla_cpu_prefer_vector_width": 512})
 
     first: Any = _executable(key, 0) if index else None
     make: Any = copy
@@ -126,7 +128,7 @@ def _executable(key: Any, index: int) -> Future[Any]:
     if not index or accelerated() or _calls_back(key[2]) or jax.config.jax_compilation_cache_dir:
         with jax.enable_x64(key[-1]):
             lowered = _traced(index, *key).lower()
-        make = from_cache if index else (lambda: lowered.compile(eval(os.environ.get('XO', '{}'))))
+        make = build
     background = ThreadPoolExecutor(1)
     future = background.submit(jax.enable_x64(key[-1])(make))
     background.shutdown(wait=False)

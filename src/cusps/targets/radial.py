@@ -51,10 +51,12 @@ class Radial(Term):
         bound = super().bind(shape)
         if self.groups is None:
             return bound
+        sizes = np.bincount(self.groups)
+        if np.array_equal(self.groups, np.arange(self.groups.size) // sizes.max()) and not np.ptp(sizes):
+            return bound.replace(groups=None)
         from scipy import sparse
 
         # Rows are sorted by label and padded with zeros, so that all groups are equally long.
-        sizes = np.bincount(self.groups)
         order = np.argsort(self.groups, kind="stable")
         rows = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
         layout = (sizes.size * sizes.max(), order.size)

@@ -49,10 +49,12 @@ def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
         tuner.settle_one_step()
     elif not fault:
         softened = any(isinstance(part, PiecewiseLinear) for part in problem.terms)
-        goal = 0.75 if softened else 0.65  # A sharp kink makes acceptance dearer.
+        tuner.settle_step_size(0.7, rounds=3)
+        # Where one step will not do, surer trajectories repay their extra steps.
+        several = tuner.step_size < QUARTER_TURN / 1.2
+        goal = 0.7 if not several else 0.85 if softened else 0.8  # A sharp kink makes it dearer.
         if softened:
-            tuner.settle_step_size(goal, rounds=3)
-            softness = _SOFTNESS * min(1.3 * tuner.step_size, QUARTER_TURN)
+            softness = _SOFTNESS * min((0.8 if several else 1.3) * tuner.step_size, QUARTER_TURN)
             chains.reframe(energy_in(chains.frame), chains.position)
         tuner.settle_step_size(goal, rounds=8)
         cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.energy)) < _CHEAP

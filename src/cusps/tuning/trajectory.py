@@ -9,7 +9,9 @@ from cusps.samplers.hmc import Hamiltonian
 
 QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
 _MOST_STEPS = 512
-_HALVINGS = 6
+_OVERSHOOT = 1.2  # A target far from Gaussian has tails that are wider than its frame.
+_HALVINGS, _FEW_HALVINGS = 6, 2
+_SELDOM = 0.01  # the share of failed trajectories under which few halvings will do
 
 
 class TrajectoryTuner:
@@ -52,7 +54,11 @@ class TrajectoryTuner:
     def settle_length(self, least_steps: int) -> None:
         """A quarter turn, or longer while that pays where the target is wider than its frame."""
         steps = max(math.ceil(QUARTER_TURN / self.step_size - 0.2), least_steps)
-        self.chains.kernel = Hamiltonian(QUARTER_TURN / steps, min(steps, _MOST_STEPS), 1.0)
+        duration = QUARTER_TURN
+        if steps > least_steps or self.step_size < duration / 1.5:
+            duration *= _OVERSHOOT
+            steps = math.ceil(duration / self.step_size - 0.2)
+        self.chains.kernel = Hamiltonian(duration / steps, min(steps, _MOST_STEPS), 1.0)
         best_steps, best_rate = self.chains.kernel.steps, 0.0
         while (z := self._guard(32 * self.batch)) is not None:
             steps, x = self.chains.kernel.steps, self.chains.frame.stretch(z)
@@ -73,8 +79,10 @@ class TrajectoryTuner:
         if self.chains.iterations + iterations > self.budget:
             return None
         draws = self.chains.advance(iterations)
-        if draws["acceptance_rate"].min() < 1e-8:
-            self.chains.kernel = self.chains.kernel.replace(halvings=_HALVINGS)
+        if failed := (draws["acceptance_rate"] < 1e-8).mean():
+            halvings = _FEW_HALVINGS if failed < _SELDOM else _HALVINGS
+            kernel = self.chains.kernel
+            self.chains.kernel = kernel.replace(halvings=max(halvings, kernel.halvings))
         return draws["position"]
 
     def _adapt(self, kernel: Hamiltonian, iterations: int, *, goal: float, gain: float) -> float:

@@ -1,7 +1,8 @@
 """One function a library. Each prepares a problem and returns `run(draws, seed)`.
 
 `run` gives draws of shape (chain, draw, coordinate). Everyone works in double precision and uses
-every core: cusps with its default chains, the peers with one chain a core.
+every core: cusps with its default chains, the peers with one chain a core. On a GPU, NumPyro and
+BlackJAX run as many chains in lockstep as cusps does at most.
 """
 
 import os
@@ -12,6 +13,7 @@ from pymc_models import Model
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WARMUP = 500  # for NumPyro and BlackJAX; nutpie keeps its own default
+GPU_CHAINS = 256
 STEP_SIZE = 0.01  # of the Langevin steps
 
 
@@ -88,6 +90,10 @@ def jax_on_all_cores():
     return jax
 
 
+def on_gpu(jax):
+    return jax.default_backend() != "cpu"
+
+
 def starts(size, chains, seed):
     return np.random.default_rng(seed).uniform(-2, 2, (chains, size))
 
@@ -97,13 +103,13 @@ def numpyro_nuts(problem, dense):
     from numpyro.infer import MCMC, NUTS
 
     size, potential, constrain = as_jax(problem, jax)
+    chains, method = (GPU_CHAINS, "vectorized") if on_gpu(jax) else (CORES, "parallel")
 
     def run(draws, seed):
         kernel = NUTS(potential_fn=potential, dense_mass=dense)
-        mcmc = MCMC(
-            kernel, num_warmup=WARMUP, num_samples=draws, num_chains=CORES, progress_bar=False
-        )
-        mcmc.run(jax.random.key(seed), init_params=starts(size, CORES, seed))
+        lengths = {"num_warmup": WARMUP, "num_samples": draws, "num_chains": chains}
+        mcmc = MCMC(kernel, **lengths, chain_method=method, progress_bar=False)
+        mcmc.run(jax.random.key(seed), init_params=starts(size, chains, seed))
         return constrain(mcmc.get_samples(group_by_chain=True))
 
     return run
@@ -133,8 +139,12 @@ def blackjax_nuts(problem, dense):
         return jax.lax.scan(keep, state, jax.random.split(key, draws))[1]
 
     def run(draws, seed):
-        keys = jax.random.split(jax.random.key(seed), CORES)
-        return constrain(jax.pmap(partial(chain, draws=draws))(keys, starts(size, CORES, seed)))
+        one = partial(chain, draws=draws)
+        chains, every = (
+            (GPU_CHAINS, jax.jit(jax.vmap(one))) if on_gpu(jax) else (CORES, jax.pmap(one))
+        )
+        keys = jax.random.split(jax.random.key(seed), chains)
+        return constrain(every(keys, starts(size, chains, seed)))
 
     return run
 
@@ -172,7 +182,7 @@ def blackjax_langevin(problem, chains, keep):
         return draws if keep else last
 
     def run(steps, seed):
-        layout = (min(CORES, chains), -1)
+        layout = (min(jax.local_device_count(), chains), -1)
         keys = jax.random.split(jax.random.key(seed), chains).reshape(layout)
         init = starts(problem.size, chains, seed).reshape(*layout, problem.size)
         x = jax.pmap(jax.vmap(partial(chain, steps=steps)))(keys, init)

@@ -64,9 +64,12 @@ def trend():
     lengths, costs = [1_000, 10_000, 100_000], []
     for length in lengths:
         own_gibbs(series(length), 1, 0, warmup=0)
-        began, sweeps = time.perf_counter(), 2_000_000 // length
-        own_gibbs(series(length), 1, 0, warmup=sweeps)
-        costs.append(f"{1e9 * (time.perf_counter() - began) / (8 * sweeps * length):.0f}")
+        seconds, sweeps = [], 4_000_000 // length
+        for warmup in 0, sweeps:
+            began = time.perf_counter()
+            own_gibbs(series(length), 1, 0, warmup=warmup)
+            seconds.append(time.perf_counter() - began)
+        costs.append(f"{1e9 * (seconds[1] - seconds[0]) / (8 * sweeps * length):.0f}")
     header("n", *(f"{length:,}" for length in lengths))
     row("ns a point and sweep", *costs)
 

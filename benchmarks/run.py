@@ -4,9 +4,11 @@ Usage: python benchmarks/run.py [NAME ...], where a name is a problem or a secti
 """
 
 import math
+import os
+import subprocess
 import sys
-from importlib import import_module
 from itertools import product
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -103,12 +105,10 @@ def langevin():
         row(title, chains, "kept" if keep else "dropped", *rates, f"{runs[0][0].megabytes:,.0f} MB")
 
 
-SECTIONS = {
-    "langevin": langevin,
-    "gradient-only": lambda: import_module("gradient_only").main(),
-    "posteriordb": lambda: import_module("pymc_models").main(),
-    "large-models": lambda: import_module("large_models").main(),
-}
+MODULES = "gradient-only posteriordb large-models images hard-geometry long-runs choice interfaces"
+SECTIONS = ["langevin", *MODULES.split()]
+if "CUSPS_DATA" not in os.environ:
+    SECTIONS.remove("posteriordb")
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or [*PROBLEMS, *SECTIONS]
@@ -117,5 +117,9 @@ if __name__ == "__main__":
     if problems := [name for name in chosen if name in PROBLEMS]:
         posteriors(problems)
     for name in chosen:
-        if name in SECTIONS:
-            SECTIONS[name]()
+        if name == "langevin":
+            langevin()
+        elif name in SECTIONS:  # In a new process, so that each compiles and grows by itself.
+            module = "pymc_models" if name == "posteriordb" else name.replace("-", "_")
+            code = f"import {module}; {module}.main()"
+            subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)

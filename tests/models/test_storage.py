@@ -45,8 +45,13 @@ def test_a_loaded_fit_is_the_same_fit(name, tmp_path):
     "path", sorted(Path(__file__).parent.glob("stored/*.nc")), ids=lambda p: p.name
 )
 def test_every_stored_format_still_opens(path):
-    expected = pd.read_csv(path.with_suffix(".csv"))
-    np.testing.assert_allclose(cusps.load(path).predict()["mean"], expected["mean"])
+    fit = cusps.load(path)
+    if fit.model == "restoration":
+        maps = np.vstack([fit.mean, fit.sd, fit.mode, fit.lower, fit.upper])
+        np.testing.assert_allclose(maps, np.loadtxt(path.with_suffix(".txt")))
+    else:
+        expected = pd.read_csv(path.with_suffix(".csv"))
+        np.testing.assert_allclose(fit.predict()["mean"], expected["mean"])
 
 
 def test_log_likelihoods_are_densities_and_compare_in_arviz():

@@ -58,6 +58,7 @@ class Cluster:
         """The layout and the leaves, with a parcel's name in place of all that is large."""
         from dask.base import tokenize
 
+        layout: Any
         leaves, layout = jax.tree.flatten((setting.kernel.tree, setting.energy.tree))
         arrays = [np.asarray(leaf) for leaf in leaves]
         large = {tokenize(a): a for a in arrays if a.nbytes > _SMALL_BYTES}
@@ -96,7 +97,7 @@ def _checked(client: Any) -> distributed.Client:
 
 
 def _advance(message: bytes) -> tuple[dict[str, np.ndarray], list[Draws]]:
-    kind, state, packed, shape, double, job = pickle.loads(message)
+    kind, state, packed, (size, lanes), double, job = pickle.loads(message)
     parcels: Any = distributed.get_worker().plugins
     skeleton = parcels[packed[0]]
     if isinstance(value := skeleton.value, bytes):  # Opening it traces the target's functions.
@@ -104,7 +105,7 @@ def _advance(message: bytes) -> tuple[dict[str, np.ndarray], list[Draws]]:
     leaves = [parcels[leaf].value if isinstance(leaf, str) else leaf for leaf in packed[1:]]
     with precision.chosen(double):
         setting = Setting(*map(Placed, skeleton.value.unflatten(leaves)))
-        group = kind(Program(setting, *shape, device=0), state["key"])
+        group = kind(Program(setting, size, lanes, device=0), state["key"])
         group.load(state)
         pieces = list(group.run(setting, job))
     return group.save(), pieces

@@ -112,8 +112,8 @@ def _traced(index: int, function: Any, static: Any, layout: Any, leaves: Any, do
 def _executable(key: Any, index: int) -> Future[Any]:
     def copy() -> Any:
         own = device(index)
-        code = serialize_executable.serialize(first.result())
-        return serialize_executable.deserialize_and_load(*code, own.client, [own])
+        code, inputs, outputs = serialize_executable.serialize(first.result())
+        return serialize_executable.deserialize_and_load(code, inputs, outputs, own.client, [own])
 
     def build() -> Any:
         if first:
@@ -123,9 +123,10 @@ def _executable(key: Any, index: int) -> Future[Any]:
 
     first: Any = _executable(key, 0) if index else None
     make: Any = copy
+    caching = jax.config.values["jax_compilation_cache_dir"]
     # Machine code is copied to other CPU clients, unless it calls back into Python. Code that came
     # out of JAX's cache cannot be copied, but is there for each of them.
-    if not index or accelerated() or _calls_back(key[2]) or jax.config.jax_compilation_cache_dir:
+    if not index or accelerated() or _calls_back(key[2]) or caching:
         with jax.enable_x64(key[-1]):
             lowered = _traced(index, *key).lower()
         make = build

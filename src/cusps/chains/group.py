@@ -81,7 +81,7 @@ class Program:
             lambda a: jax.ShapeDtypeStruct((self.length, *a.shape[1:]), a.dtype), one_step
         )
         state = kernel.start(z, np.zeros(lanes), z)
-        self.layout = jax.tree.structure(state)
+        self.layout: Any = jax.tree.structure(state)
         self.evaluate = compiled(Energy.__call__, (), energy, z, device=device)
         self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, *key, device=device)
         self.run = compiled(_run, (), kernel, energy, state, noise, key[0], device=device)

@@ -16,7 +16,7 @@ _LEAST_SECONDS, _MOST_BYTES_A_SECOND = 0.004, 25e6
 
 
 class Journal:
-    def __init__(self, archive: Archive, prefix: str, write: Callable[..., None]) -> None:
+    def __init__(self, archive: Archive, prefix: str, write: Callable[..., object]) -> None:
         self._archive, self._prefix, self._write = archive, prefix, write
         self._unread = archive.names(prefix)
         self._pending: dict[str, Record] = {}

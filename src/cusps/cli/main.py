@@ -1,5 +1,7 @@
 """The `cusps` command. Nothing slow is imported until a subcommand runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -28,6 +30,9 @@ def _describe() -> None:
 
 
 def main() -> None:
+    # A fifth of a short command would go on looking for garbage among imported modules.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         app()

@@ -1,7 +1,9 @@
 """What all fits share. A fit is a view of its `trace`, which holds everything that it needs."""
 
+import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -11,14 +13,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cusps.chains.workers import open_workers
 from cusps.files import replacing
 from cusps.models.design import EXTRA_COLUMNS, Design
-from cusps.run.diagnostics import measure
+from cusps.run.diagnostics import measure_each, sorted_quantiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+_BLOCK = 64  # quantities at a time
 _MOST_NUMBERS = 5 * 10**8
 
 
@@ -149,26 +153,35 @@ def make_trace(
 
 def describe(draws: np.ndarray, index: Any) -> pd.DataFrame:
     """The summary of each quantity in (chain, draw, ...)."""
-    draws = draws.reshape(*draws.shape[:2], -1)
-    table = intervals(draws.reshape(-1, draws.shape[2]), index)
-    short = draws.shape[1] < 8
-    table[["ess", "r_hat"]] = [(np.nan,) * 2 if short else measure(d.T) for d in draws.T]
+    draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), 2, 0)
+    table = intervals(lambda rows: draws[rows].copy(), len(draws)).set_axis(index)
+    table.insert(1, "sd", draws.std((1, 2)))
+    table[["ess", "r_hat"]] = np.nan
+    if draws.shape[2] >= 8:
+        with open_workers(0) as workers:
+            table[["ess", "r_hat"]] = measure_each(list(draws), workers)
     return table
 
 
-def intervals(values: np.ndarray, index: Any = None) -> pd.DataFrame:
-    """The mean, sd and 95% interval of each column."""
-    lower, upper = np.quantile(values, [0.025, 0.975], axis=0)
-    columns = {"mean": values.mean(0), "sd": values.std(0), "lower": lower, "upper": upper}
-    return pd.DataFrame(columns, index)
+def intervals(draws_of: Callable[[slice], np.ndarray], count: int) -> pd.DataFrame:
+    """Means and 95% intervals. `draws_of` makes a new array for some quantities, one a row."""
+
+    def block(start: int) -> np.ndarray:
+        values = draws_of(slice(start, start + _BLOCK))
+        values = values.reshape(len(values), math.prod(values.shape[1:]))
+        values.sort()
+        return np.column_stack([values.mean(1), *sorted_quantiles(values, [0.025, 0.975])])
+
+    with open_workers(0) as workers:
+        blocks = workers.map(block, range(0, max(count, 1), _BLOCK))
+    return pd.DataFrame(np.vstack(blocks), columns=["mean", "lower", "upper"])
 
 
 def predicted(X: np.ndarray, coefficients: np.ndarray, link: Any = lambda a: a) -> pd.DataFrame:
-    """`intervals` of link(X @ coefficients) over (chain, draw, term), a block of rows at a time."""
+    """`intervals` of link(X @ coefficients) over (chain, draw, term)."""
     draws = coefficients.reshape(-1, coefficients.shape[-1])
-    draws = draws[:: max(len(draws) // 4096, 1)]
-    blocks = (link(X[start : start + 512] @ draws.T).T for start in range(0, max(len(X), 1), 512))
-    return pd.concat([intervals(block) for block in blocks], ignore_index=True)
+    draws = draws[:: max(len(draws) // 4096, 1)].T.copy()
+    return intervals(lambda rows: link(X[rows] @ draws), len(X))
 
 
 def store_table(table: pd.DataFrame) -> xr.Dataset:

@@ -24,12 +24,11 @@ class ImageFit(Fit):
 
     def __init__(self, trace: xr.DataTree) -> None:
         super().__init__(trace)
-        maps = trace["summary/x"]
-        self.mean, variance, self.lower, self.upper, self._ess, self._r_hat = (
-            maps.sel(statistic=name).values
-            for name in ("mean", "variance", "2.5%", "97.5%", "ess", "r_hat")
+        maps = trace.children["summary"].to_dataset()
+        self.mean, variance, self.lower, self.upper = (
+            maps["x"].sel(statistic=name).values for name in ("mean", "variance", "2.5%", "97.5%")
         )
-        self.sd, self.mode = np.sqrt(variance), trace["summary/mode"].values
+        self.sd, self.mode = np.sqrt(variance), maps["mode"].values
         self.noise, self.weight = float(trace.attrs["noise"]), float(trace.attrs["weight"])
 
     @property
@@ -79,5 +78,5 @@ class ImageFit(Fit):
     def plot(self) -> "Figure":
         from cusps.report.images import plot_restoration
 
-        data = self.trace["constant_data/image"].values
+        data = np.asarray(self.trace["constant_data/image"])
         return plot_restoration({"data": data, "mean": self.mean, "mode": self.mode}, self.sd)

@@ -197,8 +197,7 @@ class LassoFit(Regression):
         for the hinge loss a margin, which is positive for the second class."""
         X, index = self._rows(data)
         link = expit if self.trace.attrs["loss"] == "logistic" else np.asarray
-        table = predicted(X, self._posterior["coefficients"].values, link)
-        return table[["mean", "lower", "upper"]].set_axis(index)
+        return predicted(X, self._posterior["coefficients"].values, link).set_axis(index)
 
     def plot(self) -> "Figure":
         """Each effect for one sd of its column, so that they can be compared."""

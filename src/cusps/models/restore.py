@@ -74,13 +74,14 @@ def restore(
     attrs |= {"noise": noise, "weight": weight, "estimated": " and ".join(estimated)}
     attrs |= {"isotropic": int(isotropic), "positive": int(positive)}
 
-    draws, summary = run["posterior/x"].values, run["summary/x"]
+    draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()["x"]
     pair = np.array([draws[0, 0], draws[-1, -1]])
     mode = image_mode(model.target(noise**-2, weight), pair, 0.0 if positive else -math.inf)
     if mode is None:
         warnings.warn("The mode was not found, so it is NaN.", ConvergenceWarning, stacklevel=2)
         mode = np.full(start.shape, np.nan)
-    axes, inside = axes_of(start.ndim), (..., *model.inside)
+    axes = axes_of(start.ndim)
+    inside: Any = ..., *model.inside
     groups = {
         "/": xr.Dataset(attrs=attrs),
         "posterior": xr.Dataset({"x": (("chain", "draw", *axes), draws[inside])}),

@@ -107,9 +107,11 @@ class TrendFit(TableFit):
         )
 
         def band(draws: np.ndarray) -> pd.DataFrame:
-            values = (1 - share) * draws[..., left] + share * draws[..., right]
-            table = intervals(values.reshape(-1, len(at)), pd.Index(new, name="x"))
-            return table[["mean", "lower", "upper"]]
+            def between(rows: slice) -> np.ndarray:
+                before, after = draws[..., left[rows]], draws[..., right[rows]]
+                return np.moveaxis(before + share[rows] * (after - before), 2, 0)
+
+            return intervals(between, len(at)).set_axis(pd.Index(new, name="x"))
 
         return self._each(band)
 

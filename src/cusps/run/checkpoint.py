@@ -70,7 +70,8 @@ class Checkpoint:
     def spilled(self) -> Iterator[tuple[int, int, np.ndarray]]:
         """Every draw, as (first chain, first iteration, x) in pieces."""
         for facts, arrays in self.archive.each(f"{self.name}/spill/"):
-            yield from ((*place, arrays[str(i)]) for i, place in enumerate(facts["places"]))
+            for i, (chain, iteration) in enumerate(facts["places"]):
+                yield chain, iteration, arrays[str(i)]
 
     def save(self, chains: Chains, kept: Kept, goal: int) -> None:
         """Add the new draws, and replace the state."""

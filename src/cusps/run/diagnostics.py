@@ -86,23 +86,33 @@ def measure(draws: np.ndarray) -> tuple[float, float]:
     draws = np.ascontiguousarray(draws)
     if (np.ptp(draws, axis=1) == 0).any():  # ArviZ gives constant draws the largest ESS.
         return 0.0, math.inf
-    scores = _normal_scores(draws)
-    folded = _normal_scores(np.abs(draws - np.median(draws)))
-    tails = [draws <= quantile for quantile in np.quantile(draws, [0.05, 0.95])]
+    order = np.argsort(draws, axis=None)
+    rising = draws.ravel()[order]
+    low, median, high = sorted_quantiles(rising, [0.05, 0.5, 0.95])
+    distances = np.abs(rising - median)
+    outwards = np.argsort(distances, kind="stable")  # which only has to merge two runs
+    scores = _normal_scores(rising, order).reshape(draws.shape)
+    folded = _normal_scores(distances[outwards], order[outwards]).reshape(draws.shape)
+    tails = draws <= low, draws <= high
     ess = array_stats.ess(np.array([scores, *tails]), method="mean").min()
     with np.errstate(divide="ignore", invalid="ignore"):
         r_hat = array_stats.rhat(np.array([scores, folded]), method="split").max()
     return float(ess), math.inf if math.isnan(r_hat) else float(r_hat)
 
 
-def _normal_scores(draws: np.ndarray) -> np.ndarray:
+def sorted_quantiles(rising: np.ndarray, levels: list[float]) -> np.ndarray:
+    """`np.quantile` along a last axis that is sorted. With the sort, it is several times faster."""
+    below, share = np.divmod(np.array(levels) * (rising.shape[-1] - 1), 1)
+    low, high = (rising.take(below.astype(int) + i, -1, mode="clip") for i in (0, 1))
+    return np.moveaxis(low + share * (high - low), -1, 0)
+
+
+def _normal_scores(rising: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Normal quantiles of the ranks. Ties, which every rejection makes, share their mean rank."""
-    order = np.argsort(draws, axis=None)
-    edges = np.flatnonzero(np.diff(draws.ravel()[order], prepend=np.inf, append=np.inf))
-    scores = np.empty(draws.size)
-    table = _score_table(draws.size)
-    scores[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
-    return scores.reshape(draws.shape)
+    edges = np.flatnonzero(np.diff(rising, prepend=np.inf, append=np.inf))
+    scores, table = np.empty(rising.size), _score_table(rising.size)
+    scores[places] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return scores
 
 
 @lru_cache(maxsize=1)

@@ -114,7 +114,7 @@ class Stabilised(Smoothed):
         self.later = np.column_stack([2 * w1 * ratios, 2 * w0 * ratios])
 
     def step(self, energy: Energy, state: State, noise: jax.Array) -> tuple[State, Stats]:
-        def stage(carry: Any, weights: jax.Array) -> Any:
+        def stage(carry: Any, weights: Any) -> Any:
             (before, last), (mu, nu) = carry, weights
             drift = mu * self.step_size * self.gradient(energy, last)
             return (last, nu * last + (1 - nu) * before - drift), None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,7 @@ class Potential(Part):
     point and one thread at a time, and `grad` must be given.
     """
 
-    static: tuple[str, ...] = ("fn", "grad", "numpy", "program")  # type: ignore[misc]
+    static: ClassVar[tuple[str, ...]] = ("fn", "grad", "numpy", "program")
 
     def __init__(
         self, fn: Function | None = None, *, grad: Function | None = None, numpy: bool = False

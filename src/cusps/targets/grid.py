@@ -6,7 +6,7 @@ They act on the leading axes of x, so a trailing colour axis passes through.
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ _MOST_ENTRIES = 5 * 10**7
 
 
 class MatrixFree(Operator):
-    static: tuple[str, ...] = ("shape",)  # type: ignore[misc]
+    static: ClassVar[tuple[str, ...]] = ("shape",)
     shape: Any = None  # of x, once bound
     matrix_free = True
 

@@ -68,7 +68,7 @@ class SpectralFit:
             coverage = np.ones(passed.size) if blind else passed / passed.max()
             merit = np.round(coverage, 2) - 1e-3 * out.ravel() + 1e-4 * random.random(passed.size)
             places = np.argsort(-merit)[:_IMPULSES]
-            response = sum(self._response(index, place) for place in places) / len(places)
+            response = np.mean([self._response(index, place) for place in places], axis=0)
             across = tuple(slice(None) if a in axes else slice(1) for a in range(len(shape)))
             spectrum = np.abs(
                 np.fft.rfftn(response[across], axes=axes) if axes else response[across]
@@ -79,7 +79,7 @@ class SpectralFit:
             diagonals.append(peak * coverage)
         self._diagonals = np.array(diagonals)
 
-    def _response(self, term: int, place: int) -> np.ndarray:
+    def _response(self, term: int, place: Any) -> np.ndarray:
         """To an impulse at `place`, moved to the origin."""
         impulse = np.zeros(self.shape)
         impulse.flat[place] = 1

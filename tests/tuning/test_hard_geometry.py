@@ -1,0 +1,48 @@
+"""The default is right, or says that it has not converged. benchmarks/ runs twenty seeds."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from geometry import HARD, outcome
+from scipy import stats
+from support import ERRORS, assert_mean, assert_moments, draws_of
+
+import cusps
+
+
+@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
+@pytest.mark.parametrize("name", HARD)
+def test_a_wrong_answer_is_never_called_converged(name):
+    outcomes = [outcome(name, seed, max_seconds=4) for seed in range(3)]
+    assert all(errors.max() < ERRORS for converged, errors in outcomes if converged)
+
+
+def test_the_centred_schools_are_solved():
+    converged, errors = outcome("centred eight schools", 3)
+    assert converged
+    assert errors.max() < ERRORS
+
+
+def test_a_neck_too_narrow_for_any_step_is_counted():
+    def deep(x):
+        return x[0] ** 2 / 50 + 4 * x[0] + (x[1:] ** 2).sum() * jnp.exp(-4 * x[0]) / 2
+
+    with pytest.warns(cusps.ConvergenceWarning):
+        trace = cusps.sample(cusps.Potential(deep), init=np.zeros(3), draws=20_000, seed=0)
+    assert trace.attrs["divergences"] == trace.sample_stats["diverging"].sum() > 0
+
+
+@pytest.mark.parametrize("freedom", [1, 3])
+def test_heavy_tails(freedom):
+    target = cusps.Potential(lambda x: (freedom + 1) / 2 * jnp.log1p(x**2 / freedom).sum())
+    x = draws_of(cusps.sample(target, init=np.zeros(2), seed=0))
+    for level in 0.05, 0.3, 0.95:
+        assert_mean(x < stats.t(freedom).ppf(level), level)
+
+
+def test_correlation_of_0_999_across_twelve_orders_of_scale():
+    sd, precision = np.geomspace(1e-6, 1e6, 5), np.linalg.inv(0.999 + 0.001 * np.eye(5))
+    target = cusps.Potential(lambda x: (x / sd) @ precision @ (x / sd) / 2)
+    z = draws_of(cusps.sample(target, init=np.zeros(5), seed=0)) / sd
+    assert_moments(z, 0.0, 1.0)
+    assert_moments(np.diff(z), 0.0, 0.002)

@@ -87,7 +87,7 @@ class _Settling:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.size = problem, math.prod(problem.shape)
         self.scaled: Any = problem.tempered[0] if problem.unknowns else None
-        self.terms: list[Any] = self.scaled.pieces if self.scaled else problem.tempered
+        self.terms: Any = getattr(self.scaled, "pieces", problem.tempered)
         self.region = problem.region and problem.region.of_first(self.size)
         self.theta = np.zeros(len(problem.unknowns))
         self.fit = SpectralFit(self.terms, problem.shape)

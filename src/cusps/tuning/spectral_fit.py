@@ -6,6 +6,7 @@ it passes at each pixel, which shows masks and unobserved borders.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp

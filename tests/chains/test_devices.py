@@ -16,8 +16,10 @@ import jax, numpy as np
 jax.config.update("jax_num_cpu_devices", 3)
 jax.default_backend = lambda: "gpu"
 import cusps, support
+from cusps.chains import group
 from cusps.chains.group import Group
 
+group._GPU_BLOCK_NUMBERS = 2**17
 used, step = set(), Group._step
 def watched(self, *arguments):
     piece = step(self, *arguments)

@@ -22,7 +22,7 @@ def assert_alike(first, second, sd=0.1):
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("growing", [False, True])
+@pytest.mark.parametrize("growing", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_intervals_cover_where_the_plain_posteriors_do_not(growing):
     truth, covered = np.array([1 + 0.5 * 1.28155, 2 + growing * 1.28155]), []
     for seed in range(300):

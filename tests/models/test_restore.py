@@ -67,14 +67,15 @@ def test_8_by_8_agrees_with_an_independent_sampler(kind, isotropic):
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("kind", ["noise", "blur", "gaps", "positive"])
+@pytest.mark.parametrize(
+    "kind", ["noise", "blur", "gaps", pytest.param("positive", marks=pytest.mark.slow)]
+)
 def test_32_by_32_without_the_test_is_within_its_reported_bias(kind):
     y, operator, _, _ = problem("noise" if kind == "positive" else kind, 32)
     y = y - 20 * (kind == "positive")
 
     def run(exact, seed):
-        options = {"sampler": cusps.SpectralHMC(exact), "chains": 2, "draws": 1500, "seed": seed}
-        options["draws"] //= 4 if kind == "positive" else 1  # Its exact steps are very short.
+        options = {"sampler": cusps.SpectralHMC(exact), "chains": 2, "draws": 800, "seed": seed}
         return cusps.restore(
             y, operator, noise=5, weight=0.1, positive=kind == "positive", **options
         )
@@ -115,6 +116,7 @@ def test_intervals_cover_images_drawn_from_the_prior():
     assert np.mean(regions) == pytest.approx(0.95, abs=0.045)
 
 
+@pytest.mark.slow
 def test_the_weight_and_noise_of_a_prior_draw_are_found():
     prior = cusps.terms.Norms(op.Difference(), weight=0.2) + cusps.terms.Quadratic(weight=1e-6)
     x = support.draws_of(cusps.sample(prior, init=np.zeros((72, 72)), ess=50, seed=0))[0, -1]

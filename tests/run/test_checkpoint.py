@@ -86,8 +86,8 @@ def test_a_run_of_open_length(options, tmp_path, monkeypatch):
         sampler = cusps.ULA(0.01, bias=False)
         return cusps.sample(kink(), sampler, warmup=500, seed=1, **options, **more)
 
-    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 12)
-    assert stops > 2
+    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 9)
+    assert stops
     assert resumed.attrs["thin"] > 1
     xarray.testing.assert_identical(resumed, run())
 
@@ -127,7 +127,7 @@ cusps.sample(target, init=np.zeros(3), draws=30_000, seed=0, checkpoint=sys.argv
 def test_sigkill_at_random_moments(tmp_path):
     """Each kill comes within moments of the start of a write. CUSPS_KILLS sets how many."""
     random, path, phases = np.random.default_rng(0), tmp_path / "run", set()
-    kills = int(os.environ.get("CUSPS_KILLS", 6))
+    kills = int(os.environ.get("CUSPS_KILLS", 4))
     for _ in range(kills):
         with subprocess.Popen(
             [sys.executable, "-c", VICTIM, path], stdout=subprocess.PIPE

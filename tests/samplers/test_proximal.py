@@ -37,7 +37,15 @@ def logistic():
     return terms.Logistic(signed) + terms.Quadratic(weight=1 / 25), *moments
 
 
-@pytest.mark.parametrize("problem", [support.example_5_1, support.example_5_2, lasso, logistic])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        support.example_5_1,
+        support.example_5_2,
+        pytest.param(lasso, marks=pytest.mark.slow),
+        logistic,
+    ],
+)
 def test_defaults_are_within_one_percent_from_the_gradient_alone(problem):
     target, mean, variance = problem()
     trace = cusps.sample(gradient_of(target), init=np.zeros(target.shape), ess=50_000, seed=0)

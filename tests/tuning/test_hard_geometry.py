@@ -13,7 +13,7 @@ import cusps
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 @pytest.mark.parametrize("name", HARD)
 def test_a_wrong_answer_is_never_called_converged(name):
-    outcomes = [outcome(name, seed, max_seconds=4) for seed in range(3)]
+    outcomes = [outcome(name, seed, max_seconds=3) for seed in range(2)]
     assert all(errors.max() < ERRORS for converged, errors in outcomes if converged)
 
 

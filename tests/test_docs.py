@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import cusps
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 PAGES = [
@@ -45,3 +47,13 @@ def test_ci_runs_the_readmes_test_command():
         line for line in (ROOT / "README.md").read_text().split("\n") if "pytest" in line
     )
     assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_every_public_name_is_listed_and_every_link_leads_somewhere():
+    assert set(cusps.__all__) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
+    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for name, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+            assert (page.parent / name).exists(), name
+            if heading:
+                text = (page.parent / name).read_text().lower().replace(" ", "-")
+                assert f"#-{heading}\n" in text, heading

@@ -36,7 +36,7 @@ def checkpoints():
 
     Checkpoint._write = counted
     header("problem", "draws a chain", "seconds", "of them writing", "file")
-    for name, draws in ("lasso-500", 3000), ("lasso-500", 12_000), ("svm", 60_000):
+    for name, draws in ("lasso-500", 2000), ("lasso-500", 8000), ("svm", 50_000):
         target = PROBLEMS[name]().target()
         with tempfile.TemporaryDirectory() as folder:
             timed(target, 8, checkpoint=Path(folder, "to compile"))
@@ -65,7 +65,7 @@ def workers():
             for core, worker in zip(os.sched_getaffinity(0), client.nthreads(), strict=False):
                 client.run(os.sched_setaffinity, 0, {core}, workers=[worker])
             timed(target, 300, executor=client)
-            times.append(timed(target, 6000, executor=client))
+            times.append(timed(target, 4000, executor=client))
         sent, back, iterations = max(moved, key=lambda sizes: sizes[2])
         sizes = f"{sent / 1e3:,.0f} kB", f"{back / 1e3:,.0f} kB"
         row(count, f"{times[-1]:.1f}", f"{times[0] / times[-1]:.2f}x", *sizes, iterations)

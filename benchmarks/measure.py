@@ -17,7 +17,7 @@ import numpy as np
 from contestants import CONTESTANTS, CORES
 
 SECONDS = 4.0
-MOST_BYTES = 6e9  # A run that needs more has failed.
+MOST_BYTES, MOST_SECONDS = 6e9, 150  # A run that needs more has failed.
 MOST_NUMBERS = 20_000_000
 JUDGED_DRAWS = 64_000  # over all chains; ranking more takes longer than making them
 
@@ -45,11 +45,12 @@ def measure(mode, name, problem, *, draws=3000, seeds=(0,), **options):
         if name.startswith("nutpie"):  # Its chains fill the cores; BLAS threads only slow it.
             caches["OPENBLAS_NUM_THREADS"] = "1"
         child = psutil.Popen([sys.executable, __file__, job], env=os.environ | caches)
+        deadline = time.time() + MOST_SECONDS * len(seeds)
         while child.poll() is None:
             with suppress(psutil.Error):
-                if child.memory_info().rss > MOST_BYTES:
+                if child.memory_info().rss > MOST_BYTES or time.time() > deadline:
                     child.kill()
-                    print(f"  {name} passed {MOST_BYTES / 1e9:.0f} GB", file=sys.stderr)
+                    print(f"  {name} passed the limit of memory or of time", file=sys.stderr)
                     return [Run(math.inf, draws or 0, 0, math.inf, 1e-9, math.inf)] * len(seeds)
             time.sleep(0.1)
         if child.returncode:

@@ -1,10 +1,10 @@
 """What a checkpoint costs, and what a second Dask worker gains."""
 
-import os
 import pickle
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,7 @@ def checkpoints():
 
 
 def workers():
-    X = np.random.default_rng(0).normal(size=(50_000, 30))
+    X = np.random.default_rng(0).normal(size=(8000, 30))
     target, moved, run = terms.Logistic(X) + terms.L1(), [], cluster.Cluster.run
 
     def counted(self, groups, setting, job):
@@ -57,19 +57,19 @@ def workers():
         return pieces
 
     cluster.Cluster.run = counted
-    header("one-core workers", "seconds", "gain", "to a group each chunk", "back", "iterations")
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    times = []
-    for count in 1, 2:
-        with LocalCluster(n_workers=count, **options) as local, Client(local) as client:
-            for core, worker in zip(os.sched_getaffinity(0), client.nthreads(), strict=False):
-                client.run(os.sched_setaffinity, 0, {core}, workers=[worker])
-            timed(target, 300, executor=client)
-            times.append(timed(target, 4000, executor=client))
-        sent, back, iterations = max(moved, key=lambda sizes: sizes[2])
-        sizes = f"{sent / 1e3:,.0f} kB", f"{back / 1e3:,.0f} kB"
-        row(count, f"{times[-1]:.1f}", f"{times[0] / times[-1]:.2f}x", *sizes, iterations)
-        moved.clear()
+    with LocalCluster(n_workers=2, **options) as local, Client(local) as client:
+        timed(target, 1000, executor=client)
+        header("one worker", "two", "gain")
+        for _ in range(3):
+            seconds = []
+            for used in list(client.nthreads())[:1], None:
+                client.submit = partial(Client.submit, client, workers=used)
+                seconds.append(timed(target, 6000, executor=client))
+            row(*(f"{s:.1f} s" for s in seconds), f"{seconds[0] / seconds[1]:.2f}x")
+    sent, back, iterations = max(moved, key=lambda sizes: sizes[2])
+    header("iterations in a chunk", "sent to a group", "back")
+    row(iterations, f"{sent / 1e3:,.0f} kB", f"{back / 1e3:,.0f} kB")
 
 
 def main():

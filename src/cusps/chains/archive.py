@@ -4,6 +4,7 @@ SQLite makes each write all or nothing, adds to the file without rewriting it, a
 """
 
 import io
+import itertools
 import json
 import os
 import sqlite3
@@ -19,7 +20,7 @@ import numpy as np
 FORMAT_VERSION = 1
 SAVE_SECONDS = 5.0
 _APPLICATION = int.from_bytes(b"cusp")
-_PART_BYTES = 2**26  # A row holds at most a gigabyte.
+_PART_BYTES = 2**18  # Small parts stay in the processor's cache on their way to the file.
 _COST_SHARE = 0.04
 
 Record = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -57,12 +58,8 @@ class Archive:
             for name in [*drop, *records]:
                 database.execute("DELETE FROM records WHERE name = ?", (name,))
             for name, (facts, arrays) in records.items():
-                packed, named = io.BytesIO(), {"": np.array(json.dumps(facts, default=_plain))}
-                np.savez(packed, allow_pickle=False, **(named | arrays))
-                data = packed.getbuffer()
-                starts = range(0, len(data), _PART_BYTES)
-                rows = ((name, i, data[at : at + _PART_BYTES]) for i, at in enumerate(starts))
-                database.executemany("INSERT INTO records VALUES (?, ?, ?)", rows)
+                text = {"": np.array(json.dumps(facts, default=_plain))}
+                np.savez(_Rows(database, name), allow_pickle=False, **(text | arrays))
         if self.wanted:
             cost = time.monotonic() - began
             self._next_save = time.monotonic() + max(SAVE_SECONDS, cost / _COST_SHARE)
@@ -124,6 +121,20 @@ class Archive:
             ) from None
         except RuntimeError as error:
             raise ValueError(str(error)) from None
+
+
+class _Rows(io.RawIOBase):
+    """A file that becomes the parts of one record."""
+
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database, self._name, self._numbers = database, name, itertools.count()
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        for at in range(0, len(view), _PART_BYTES):
+            row = self._name, next(self._numbers), view[at : at + _PART_BYTES]
+            self._database.execute("INSERT INTO records VALUES (?, ?, ?)", row)
+        return len(view)
 
 
 def _plain(value: Any) -> Any:

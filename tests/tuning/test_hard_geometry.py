@@ -17,8 +17,9 @@ def test_a_wrong_answer_is_never_called_converged(name):
     assert all(errors.max() < ERRORS for converged, errors in outcomes if converged)
 
 
-def test_the_centred_schools_are_solved():
-    converged, errors = outcome("centred eight schools", 3)
+@pytest.mark.parametrize("seed", [3, 16])  # With 16, warm-up hardly meets the neck.
+def test_the_centred_schools_are_solved(seed):
+    converged, errors = outcome("centred eight schools", seed)
     assert converged
     assert errors.max() < ERRORS
 

@@ -10,8 +10,7 @@ from cusps.samplers.hmc import Hamiltonian
 QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
 _MOST_STEPS = 512
 _OVERSHOOT = 1.2  # A target far from Gaussian has tails that are wider than its frame.
-_HALVINGS, _FEW_HALVINGS = 6, 2
-_SELDOM = 0.01  # the share of failed trajectories under which few halvings will do
+_HALVINGS = 6
 
 
 class TrajectoryTuner:
@@ -79,10 +78,8 @@ class TrajectoryTuner:
         if self.chains.iterations + iterations > self.budget:
             return None
         draws = self.chains.advance(iterations)
-        if failed := (draws["acceptance_rate"] < 1e-8).mean():
-            halvings = _FEW_HALVINGS if failed < _SELDOM else _HALVINGS
-            kernel = self.chains.kernel
-            self.chains.kernel = kernel.replace(halvings=max(halvings, kernel.halvings))
+        if draws["acceptance_rate"].min() < 1e-8:
+            self.chains.kernel = self.chains.kernel.replace(halvings=_HALVINGS)
         return draws["position"]
 
     def _adapt(self, kernel: Hamiltonian, iterations: int, *, goal: float, gain: float) -> float:

@@ -82,6 +82,12 @@ def stopped_often(call, monkeypatch, every):
 @pytest.mark.usefixtures("eager")
 @pytest.mark.parametrize("options", [{}, {"keep": 8}], ids=["thinned", "streamed"])
 def test_a_run_of_open_length(options, tmp_path, monkeypatch):
+    chunk = chains.Chains.run_chunk  # Chunks are cut by count, so that a busy machine gets as far.
+    monkeypatch.setattr(chains, "_CHUNK_SECONDS", 1e6)
+    monkeypatch.setattr(
+        chains.Chains, "run_chunk", lambda c, most, *a, **o: chunk(c, min(most, 700), *a, **o)
+    )
+
     def run(**more):
         sampler = cusps.ULA(0.01, bias=False)
         return cusps.sample(kink(), sampler, warmup=500, seed=1, **options, **more)

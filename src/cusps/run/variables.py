@@ -103,9 +103,7 @@ def _constrained(constrain: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.
     flat = {name: a.reshape(count, *a.shape[2:]) for name, a in arrays.items()}
     results: dict[str, np.ndarray] = {}
     for start in range(0, count, length):
-        rows = slice(start, start + length)
-        if rows.stop > count:
-            rows = np.arange(start, rows.stop).clip(max=count - 1)  # type: ignore[assignment]
+        rows = np.arange(start, start + length).clip(max=count - 1)
         with jax.enable_x64():
             found = constrain({name: array[rows] for name, array in flat.items()})
         for name, block in found.items():

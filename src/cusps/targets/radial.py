@@ -52,9 +52,7 @@ class Radial(Term):
         if self.groups is None:
             return bound
         sizes = np.bincount(self.groups)
-        if np.array_equal(self.groups, np.arange(self.groups.size) // sizes.max()) and not np.ptp(
-            sizes
-        ):
+        if np.array_equal(self.groups, np.arange(sizes.size).repeat(sizes.max())):
             return bound.replace(groups=None)
         from scipy import sparse
 

@@ -11,20 +11,21 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from scipy import ndimage
-from skimage import data, transform
 from tables import DOCS, header, row
 
 import cusps
 
 GOAL = 0.05
 BOX = np.full((5, 5), 1 / 25)
-PATIENCE = 10  # A baseline gets this many times as long as the default needed.
 
 
 def picture(name, side):
+    from skimage import data, transform
+
     return transform.resize(getattr(data, name)(), (side, side), preserve_range=True)
 
 
@@ -97,26 +98,30 @@ PROBLEMS = [
 ]
 
 
-def against(run, error, seconds, own):
-    """The time to the goal as a multiple of `own`, taking error to fall as the root of time."""
-    sd, took = run(seconds)
-    return f"{took * (error(sd) / GOAL) ** 2 / own:.1f}x ({error(sd):.1%} in {took:.0f} s)"
+def against(run, error, own, most):
+    """The time to the goal as a multiple of `own`, or the error left after `most` times that."""
+    sd, took = run(most * own)
+    if error(sd) > GOAL:
+        return f"over {took / own:.0f}x ({error(sd):.0%})"
+    seconds = took * (error(sd) / GOAL) ** 2  # Error falls as the root of time at best.
+    while seconds < took and error((found := run(seconds))[0]) > GOAL:
+        seconds *= 1.2
+    return f"{(found[1] if seconds < took else took) / own:.1f}x"
 
 
 def race():
     names = "SK-ROCK by hand", "SK-ROCK", "MYULA", "CUQIpy's MYULA"
     header("picture, side, damage, noise", "default", *names)
     for problem in (Problem(*settings) for settings in PROBLEMS):
-        error, draws = judge(problem), 140
+        error, draws = judge(problem), 120
         problem.sd(None, 8)
-        while error((found := problem.sd(None, draws))[0]) > GOAL:
-            draws = int(1.2 * draws)
-        own = found[1]
-        runs = [partial(problem.within, sampler) for sampler in (cusps.SKROCK(), cusps.MYULA())]
-        runs += [problem.cuqipy] if "CUQIPY_PYTHON" in os.environ else []
-        by_hand = partial(problem.within, problem.tuned(*problem.by_hand))
-        cells = [against(run, error, PATIENCE * own, own) for run in runs]
-        row(problem, f"{own:.1f} s", against(by_hand, error, 3 * own, own), *cells)
+        while error(problem.sd(None, draws)[0]) > GOAL:
+            draws = int(1.15 * draws)
+        own = median(problem.sd(None, draws)[1] for _ in range(3))
+        rivals = (problem.tuned(*problem.by_hand), 5), (cusps.SKROCK(), 11), (cusps.MYULA(), 55)
+        runs = [(partial(problem.within, sampler), most) for sampler, most in rivals]
+        runs += [(problem.cuqipy, 50)] if "CUQIPY_PYTHON" in os.environ else []
+        row(problem, f"{own:.1f} s", *(against(run, error, own, most) for run, most in runs))
 
 
 def blurred_photograph(side):
@@ -126,12 +131,12 @@ def blurred_photograph(side):
     return y, cusps.operators.Convolution(kernel / kernel.sum())
 
 
-def with_defaults(side):
-    y, operator = blurred_photograph(side)
+def with_defaults(y, operator):
+    side = len(y)
     began = time.perf_counter()
     fit = cusps.restore(y, operator, seed=0)
     seconds = time.perf_counter() - began
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     if side == 256:
         fit.plot().savefig(DOCS / "restoration.png", dpi=80)
     cells = f"{seconds:.0f}", f"{1e6 * seconds / side**2:.0f}", f"{gigabytes:.2f} GB"
@@ -142,7 +147,7 @@ def growth(sides=(128, 256, 512, 1024)):
     header("side", "seconds", "microseconds a pixel", "peak memory", "bias", "converged")
     for side in sides:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            row(side, *process.submit(with_defaults, side).result())
+            row(side, *process.submit(with_defaults, *blurred_photograph(side)).result())
 
 
 def main():

@@ -53,7 +53,7 @@ def test_ess_and_r_hat_are_those_of_the_process():
     x = autoregressive(0.9, 200)
     with open_workers(0) as workers:
         *_, ess, r_hat = streamed(x).table(4000, workers)
-        verdict = streamed(x).verdict(4000, 400, workers)
+        verdict = streamed(x).verdict(4000, 400, workers, slice(None))
         # The mean's ESS is n (1 - 0.9) / (1 + 0.9), and that of the squares twice as large.
         assert np.median(ess) == pytest.approx(16_000 / 19, rel=0.15)
         assert verdict.converged
@@ -62,8 +62,15 @@ def test_ess_and_r_hat_are_those_of_the_process():
         assert np.mean(r_hat - 1) == pytest.approx(np.mean(theirs - 1), rel=0.25)
         for fault in x[0, :, 7] + 1, 0.5:
             x[0, :, 7] = fault
-            verdict = streamed(x).verdict(4000, 400, workers)
+            verdict = streamed(x).verdict(4000, 400, workers, slice(None))
             assert (verdict.converged, verdict.coordinate) == (False, 7)
+
+
+def test_a_few_slow_coordinates_among_many_are_not_put_down_to_chance():
+    x = np.dstack([autoregressive(0.0, 5000, 400)[:2], autoregressive(0.8, 20, 400)[:2]])
+    with open_workers(0) as workers:
+        assert streamed(x).verdict(400, 200, workers, slice(None)).ess < 1.2 * 800 / 9
+        assert streamed(x).verdict(400, 200, workers, slice(5000)).ess > 500
 
 
 def test_memory_does_not_grow_with_the_run():

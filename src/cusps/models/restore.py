@@ -66,8 +66,12 @@ def restore(
         sampler = runs.options.sampler or SpectralHMC()
         if not (isinstance(sampler, SpectralHMC) or (noise and weight)):
             raise TypeError("only the default sampler estimates the noise and the weight")
-        changes = {"sampler": sampler, "ess": runs.options.ess or _ESS, "stream": True}
-        run = runs.one(sum(bound, model.target(precision, rate)), init=start, **changes)
+        returned = np.zeros(start.shape, bool)
+        returned[model.inside] = True  # The pixels past the edge are far slower to mix.
+        changes = {"sampler": sampler, "ess": runs.options.ess or _ESS, "returned": returned}
+        run = runs.one(
+            sum(bound, model.target(precision, rate)), init=start, stream=True, **changes
+        )
     attrs = dict(run.attrs)
     noise = noise or unit * attrs.pop("precision_estimate") ** -0.5
     weight = weight or attrs.pop("rate_estimate") / unit

@@ -4,6 +4,7 @@ import math
 import warnings
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -55,24 +56,25 @@ def drive(target: Target, options: Options) -> tuple["xarray.DataTree", Notes]:
         ess = options.ess or 1000.0
         problem = replace(problem, warmup=options.warmup, max_seconds=options.max_seconds)
         problem = replace(problem, chains=plan["chains"], draws=plan["draws"], ess=ess)
-        kept, request = Kept(Sheet(problem.chains, 0), plan["keep"]), [options.draws, ess]
+        kept = Kept(Sheet(problem.chains, 0), plan["keep"], judged=options.returned)
         advice = "" if options.in_memory else ", or pass keep= or checkpoint="
         room = room_for_draws(problem.chains, problem.size, kept.most or options.draws, advice)
         goal, found = 0, None
         if checkpoint:
             checkpoint.plan = plan
-            goal, found = checkpoint.load_draws(kept), checkpoint.result(request)
+            goal, found = checkpoint.load_draws(kept), checkpoint.result([options.draws, ess])
         if not found:
             workers.on_advance = bar.advance
-            workers.while_compiling = _import_for_later
+            workers.while_compiling = partial(_import_for_later, kept)
             found = _run(problem, sampler, options, kept, checkpoint, goal, room, bar, variables)
         trace = to_datatree(kept, variables, found["attrs"], checkpoint, workers)
     return trace, found["notes"]
 
 
-def _import_for_later() -> None:
-    for module in "xarray", "arviz_stats.base":
-        import_module(module)
+def _import_for_later(kept: Kept) -> None:
+    import_module("xarray")
+    if not kept.most or kept.most >= FIRST_LOOK:  # or else the stream gives the verdict
+        import_module("arviz_stats.base")
 
 
 def _checkpoint(target: Target, problem: Problem, options: Options) -> Checkpoint | None:

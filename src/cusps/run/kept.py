@@ -1,6 +1,7 @@
 """What is kept of the iterations after warm-up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Kept:
     done: int = 0
     thin: int = 1
     stream: Stream | None = None
+    judged: Any = None  # a mask of the coordinates that the verdict is about
 
     def __len__(self) -> int:
         return self.done // self.thin
@@ -64,9 +66,13 @@ class Kept:
         self.dropped, self.done = self.dropped + half * self.thin, self.done - half * self.thin
 
     def judge(self, ess: float, workers: Workers) -> Verdict:
+        x = self.draws["position"]
+        which = slice(None) if self.judged is None else np.flatnonzero(self.judged)
         if self.stream:
-            return self.stream.verdict(self.done, ess, workers)
-        return diagnose(self.draws["position"], ess, workers)
+            verdict = self.stream.verdict(self.done, ess, workers, which)
+        else:
+            verdict = diagnose(x[..., which], ess, workers)
+        return replace(verdict, coordinate=int(np.arange(x.shape[2])[which][verdict.coordinate]))
 
     def summary(self, workers: Workers) -> np.ndarray | None:
         if not self.most:

@@ -14,7 +14,7 @@ from cusps.errors import OtherRunError
 
 @dataclass
 class Options:
-    """See `sample`. Its callers inside cusps also have the last three."""
+    """See `sample`. Its callers inside cusps also have the last four."""
 
     sampler: Any = None
     init: Any = None
@@ -35,6 +35,7 @@ class Options:
     name: str = "run"  # in the checkpoint
     in_memory: bool = False  # whether the caller needs draws, however large
     stream: bool = False  # whether it needs a summary, however small
+    returned: Any = None  # which numbers of x it will return, and so are judged; by default, all
 
     def __post_init__(self) -> None:
         for name, least in {"draws": 1, "warmup": 0, "seed": 0, "keep": 8}.items():

@@ -1,7 +1,8 @@
 """Summaries of draws that are not kept, in memory that does not grow with the run.
 
 Moments are sums about a centre. ESS and R-hat come from the sums of batches, whose length doubles
-whenever they run out. Quantiles come from a histogram whose bins widen away from the centre.
+whenever they run out, and the ESS also from the jumps between successive draws. Quantiles come from
+a histogram whose bins widen away from the centre.
 """
 
 import math
@@ -21,7 +22,10 @@ _BLOCK = 2**13  # coordinates at a time
 
 class Stream:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
-        self.arrays, self._lock = arrays, threading.Lock()
+        # A checkpoint may lack these two. Infinite jumps put no bound on the ESS.
+        unknown = {"jumps": np.full_like(arrays["higher"][:, :1], np.inf)}
+        unknown["last"] = np.zeros_like(arrays["higher"][:, 0])
+        self.arrays, self._lock = unknown | arrays, threading.Lock()
 
     @classmethod
     def beginning_with(cls, x: np.ndarray) -> "Stream":
@@ -35,6 +39,8 @@ class Stream:
                 "scale": np.sqrt(spread) + 1e-30,
                 "batches": np.zeros((chains, 2 * max(math.ceil(12 / chains), 2), 2, size)),
                 "higher": np.zeros((chains, 2, size)),  # sums of third and fourth powers
+                "jumps": np.zeros((chains, 1, size)),  # sums of their squares
+                "last": x[:, 0].copy(),
                 "counts": np.zeros((size, _BINS), np.uint32),
                 "range": np.array([centre, centre]),
             }
@@ -53,13 +59,16 @@ class Stream:
                     batches[:, slot] = batches[:, 2 * slot] + batches[:, 2 * slot + 1]
                 batches[:, batches.shape[1] // 2 :] = 0
             now, x = np.split(x, [length - before % length], axis=1)
-            powers = np.empty((now.shape[1], len(now), 4, now.shape[2]))
+            powers = np.empty((now.shape[1], len(now), 5, now.shape[2]))
             np.subtract(now.swapaxes(0, 1), arrays["centre"], out=powers[:, :, 0])
             for power in 1, 2, 3:
                 np.multiply(powers[:, :, power - 1], powers[:, :, 0], out=powers[:, :, power])
+            jumps = np.diff(now, axis=1, prepend=arrays["last"][chains, None])
+            np.square(jumps.swapaxes(0, 1), out=powers[:, :, 4])
+            arrays["last"][chains] = now[:, -1]
             self._count(now, powers[:, :, 0])
-            totals = batches[:, before // length], arrays["higher"][chains]
-            for total, terms in zip(totals, np.split(powers, 2, axis=2), strict=True):
+            totals = batches[:, before // length], arrays["higher"][chains], arrays["jumps"][chains]
+            for total, terms in zip(totals, np.split(powers, [2, 4], axis=2), strict=True):
                 terms[0] += total  # Added in order, so that rounding does not depend on the pieces.
                 terms.sum(0, out=total)
             before += now.shape[1]
@@ -69,19 +78,20 @@ class Stream:
 
         def block(part: slice) -> np.ndarray:
             moments = self._moments(draws, part)
-            return np.vstack([moments[:2], self._quantiles(part), moments[2:]])
+            return np.vstack([moments[:2], self._quantiles(part), moments[2:4].min(0), moments[4]])
 
         return np.hstack(workers.map(block, self._blocks()))
 
-    def verdict(self, draws: int, wanted: float, workers: Workers) -> Verdict:
+    def verdict(self, draws: int, wanted: float, workers: Workers, which: Any) -> Verdict:
         """Each estimate rests on a few dozen batches, so the worst of very many is mostly noise.
 
         The worst is therefore relieved of what chance explains, but never made better than the
-        median.
+        median, or than the bound from the jumps, which rests on every draw.
         """
         from scipy.special import chdtri
 
-        *_, ess, r_hat = np.hstack(workers.map(lambda p: self._moments(draws, p), self._blocks()))
+        moments = np.hstack(workers.map(lambda part: self._moments(draws, part), self._blocks()))
+        *_, ess, bound, r_hat = moments[:, which]
         chains = len(self.arrays["batches"])
 
         def worst(values: np.ndarray, freedom: int) -> float:
@@ -89,7 +99,7 @@ class Stream:
             return float(max(values.max() / luck, np.median(values)))
 
         batches = chains * (draws // self._batch_length(draws))
-        least = 1 / worst(1 / np.maximum(ess, 1e-300), max(batches - 1, 1))
+        least = min(1 / worst(1 / np.maximum(ess, 1e-300), max(batches - 1, 1)), float(bound.min()))
         return Verdict(least, 1 + worst(r_hat - 1, 2 * chains - 1), wanted, int(r_hat.argmax()))
 
     def _batch_length(self, draws: int) -> int:
@@ -109,7 +119,10 @@ class Stream:
             np.maximum(high, x.max((0, 1)), out=high)
 
     def _moments(self, draws: int, part: slice) -> np.ndarray:
-        """The mean, the variance, the lower ESS of those two, and the split R-hat."""
+        """The mean, the variance, the lower ESS of those two, a bound on it, and the split R-hat.
+
+        A reversible chain with lag-one correlation r has an ESS of at most n (1 - r) / (1 + r).
+        """
         batches, length = self.arrays["batches"][..., part], self._batch_length(draws)
         total, full = len(batches) * draws, draws // length
         mean, second = batches.sum((0, 1)) / total
@@ -117,8 +130,9 @@ class Stream:
         variance = np.maximum(second - mean**2, 0)
         kurtic = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4 - variance**2
         means, squares = np.moveaxis(batches[:, :full], 2, 0) / length
+        moments = self.arrays["centre"][part] + mean, variance
         if full < 2:
-            return np.array([self.arrays["centre"][part] + mean, variance, 0 * mean, np.inf + mean])
+            return np.array([*moments, 0 * mean, 0 * mean, np.inf + mean])
 
         cut = round(draws / length / 2)
         counts = np.repeat([cut * length, draws - cut * length], len(batches))[:, None]
@@ -129,11 +143,13 @@ class Stream:
                 variance / means.var((0, 1), ddof=1),
                 kurtic / (squares - 2 * mean * means).var((0, 1), ddof=1),
             )
+            jump = self.arrays["jumps"][:, 0, part].mean(0) / (draws - 1)
+            bound = np.where(jump < 4 * variance, total * jump / (4 * variance - jump), np.inf)
             within = half_squares - half_means**2
             r_hat = np.sqrt((1 - 2 / draws) * (1 + half_means.var(0, ddof=1) / within.mean(0)))
         stuck = ~(within > 1e-14 * half_squares).all(0)
         ess, r_hat = np.where(stuck, 0, ess * total / length), np.where(stuck, np.inf, r_hat)
-        return np.array([self.arrays["centre"][part] + mean, variance, ess, r_hat])
+        return np.array([*moments, ess, bound, r_hat])
 
     def _quantiles(self, part: slice) -> np.ndarray:
         """Within its bin, a quantile is placed as if the law were normal there."""

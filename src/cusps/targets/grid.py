@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps import checks
+from cusps.targets.convolve import convolver
 from cusps.targets.operators import Operator, Shape
 from cusps.targets.traced import trace
 
@@ -116,8 +117,8 @@ class Convolution(MatrixFree):
     the result is smaller than x by the kernel's size less one.
     """
 
-    static = ("shape", "boundary", "lengths")
-    lengths: Any = None  # of the Fourier transform
+    static = ("shape", "boundary")
+    valid: Any = None  # the convolution of a padded x, once bound
 
     def __init__(self, kernel: Any, boundary: str = "reflect") -> None:
         self.kernel, self.boundary = checks.finite_array("kernel", kernel), boundary
@@ -136,24 +137,17 @@ class Convolution(MatrixFree):
         return tuple(n + sum(m) for n, m in zip(output, self.margins(len(output)), strict=True))
 
     def bind(self, shape: Shape) -> Self:
-        from scipy.fft import next_fast_len
-
         taps = self.kernel.shape
         if len(taps) > len(shape) or any(k > n for k, n in zip(taps, shape, strict=False)):
             raise ValueError(f"a kernel of shape {taps} does not fit in an x of shape {shape}")
-        padded = self.boundary != "valid"
-        sizes = [n + padded * (k - 1) for k, n in zip(taps, shape, strict=False)]
-        lengths = tuple(next_fast_len(n, real=True) for n in sizes)
-        response = _trailing(np.fft.rfftn(self.kernel, lengths, range(len(taps))), len(shape))
-        return self.replace(shape=tuple(shape), lengths=lengths, response=response)
+        pads = [sum(pad) * (self.boundary != "valid") for pad in self.margins(len(shape))]
+        padded = tuple(n + pad for n, pad in zip(shape, pads, strict=True))
+        return self.replace(shape=tuple(shape), valid=convolver(self.kernel, padded))
 
     def forward(self, x: jax.Array) -> jax.Array:
         if self.boundary != "valid":
             x = jnp.pad(x, self.margins(x.ndim), "wrap" if self.boundary == "wrap" else "symmetric")
-        axes = range(self.kernel.ndim)
-        product = jnp.fft.rfftn(x, self.lengths, axes) * vars(self)["response"]
-        inside = tuple(slice(k - 1, n) for k, n in zip(self.kernel.shape, x.shape, strict=False))
-        return jnp.fft.irfftn(product, self.lengths, axes)[inside]
+        return self.valid(x)
 
 
 class Mask(MatrixFree):

@@ -73,13 +73,16 @@ class Operator(Node, ABC):
         """The map applied to one array."""
         x = checks.finite_array("x", x)
         shape = self.output_shape(x.shape)
-        with jax.enable_x64():
-            return np.array(self.bind(x.shape).apply(jnp.asarray(x.reshape(-1, 1)))).reshape(shape)
+        return _once(type(bound := self.bind(x.shape)).apply, bound, x).reshape(shape)
 
     def back(self, r: np.ndarray, shape: Shape) -> np.ndarray:
         """The adjoint applied to one array, for an x of this shape."""
-        with jax.enable_x64():
-            return np.array(self.bind(shape).adjoint(jnp.asarray(r.reshape(-1, 1)))).reshape(shape)
+        return _once(type(bound := self.bind(shape)).adjoint, bound, r).reshape(shape)
+
+
+def _once(method: Any, operator: Operator, array: np.ndarray) -> np.ndarray:
+    with jax.enable_x64():
+        return np.array(jax.jit(method)(operator, array.reshape(-1, 1)))
 
 
 class Composed(Operator):

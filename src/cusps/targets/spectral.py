@@ -17,6 +17,7 @@ class SpectralFrame(Frame):
     """x = centre + factor * H (spectrum * z), with H the Hartley transform, real and orthogonal.
 
     `spectrum` is given as `np.fft.rfftn` lays it out. Methods take NumPy or JAX arrays.
+    H is applied in single precision, which rounds x at about a millionth of its sd.
     """
 
     static = ("shape",)
@@ -37,7 +38,7 @@ class SpectralFrame(Frame):
     def stretch(self, z: Any) -> Any:
         xp, axes = z.__array_namespace__(), self._axes
         last, length = axes[-1], self.shape[axes[-1]]
-        packed = (z * self.spectrum).reshape(z.shape[:-1] + self.shape)
+        packed = (z * self.spectrum).astype("float32").reshape(z.shape[:-1] + self.shape)
         minus, plus = xp.split(packed, [length // 2 + 1], last)
         # The first and the Nyquist column hold their own mirror images.
         first, _, nyquist = xp.split(minus, [1, length - length // 2], last)
@@ -60,7 +61,8 @@ class SpectralFrame(Frame):
 
     def _hartley(self, x: Any) -> Any:
         xp = x.__array_namespace__()
-        waves = xp.fft.rfftn(x.reshape(x.shape[:-1] + self.shape), None, self._axes, "ortho")
+        image = x.astype("float32").reshape(x.shape[:-1] + self.shape)
+        waves = xp.fft.rfftn(image, None, self._axes, "ortho")
         return self._pack(waves.real - waves.imag, waves.real + waves.imag, xp).reshape(x.shape)
 
     def _pack(self, minus: Any, plus: Any, xp: Any) -> Any:

@@ -8,6 +8,8 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import psutil
+
 from cusps import errors, precision
 from cusps.chains.compiler import accelerated, device
 from cusps.chains.sheet import Sheet
@@ -139,6 +141,8 @@ def _run(
     chains, warmup, ess = tuned.chains, tuned.chains.iterations, problem.ess * tuned.ess_margin
     if checkpoint:
         checkpoint.load_chains(chains)
+    if kept.most and hasattr(psutil, "heap_trim"):
+        psutil.heap_trim()  # On an image, malloc sits on 0.2 GB that the compiler has freed.
     bar.phase("sampling", options.draws and max(options.draws - kept.done, 0))
     collector, verdict = Collector(chains, kept, checkpoint, goal), None
     try:

@@ -48,19 +48,21 @@ class Problem:
     def __str__(self):
         return f"{self.name}, {self.side}, {'blur' if self.blurred else 'gaps'}, {self.noise:g}"
 
-    def sd(self, sampler, draws, seed=0, **options):
-        """The map, and the seconds that the call took."""
+    def fit(self, sampler, draws, seed=0, **options):
         operator = cusps.operators.Convolution(BOX, "wrap") if self.blurred else None
         options |= {"noise": self.noise, "weight": self.weight, "sampler": sampler}
+        return cusps.restore(self.y, operator, draws=draws, seed=seed, **options)
+
+    def sd(self, *arguments, **options):
+        """The map, and the seconds that the call took."""
         began = time.perf_counter()
-        fit = cusps.restore(self.y, operator, draws=draws, seed=seed, **options)
-        return fit.sd, time.perf_counter() - began
+        return self.fit(*arguments, **options).sd, time.perf_counter() - began
 
     def tuned(self, stages, smoothing, share):
         """SK-ROCK with a smoothing in units of noise^2, and a share of its longest stable step."""
         smoothing *= self.noise**2
-        reach = (stages - 0.5) ** 2 * (2 - 0.2 / 3) - 1.5
-        step = share * reach / (self.noise**-2 + 1 / smoothing)
+        stable = self.fit(cusps.SKROCK(None, smoothing, 1, stages), 8, warmup=0)
+        step = share * stable.trace.attrs["step_size"]
         return cusps.SKROCK(step, smoothing, 1, stages)
 
     def within(self, sampler, seconds):

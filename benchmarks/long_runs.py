@@ -6,6 +6,7 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from distributed import Client, LocalCluster
@@ -15,7 +16,6 @@ from tables import header, row
 import cusps
 from cusps import terms
 from cusps.chains import cluster
-from cusps.run.checkpoint import Checkpoint
 
 
 def timed(target, draws, **options):
@@ -25,25 +25,16 @@ def timed(target, draws, **options):
 
 
 def checkpoints():
-    """The time within the writes is measured, since it is smaller than runs vary by."""
-    spent, write = [], Checkpoint._write
-
-    def counted(*arguments, **options):
-        began = time.perf_counter()
-        written = write(*arguments, **options)
-        spent.append(time.perf_counter() - began)
-        return written
-
-    Checkpoint._write = counted
-    header("problem", "draws a chain", "seconds", "of them writing", "file")
-    for name, draws in ("lasso-500", 2000), ("lasso-500", 8000), ("svm", 50_000):
-        target = PROBLEMS[name]().target()
-        with tempfile.TemporaryDirectory() as folder:
-            timed(target, 8, checkpoint=Path(folder, "to compile"))
-            spent.clear()
-            seconds = timed(target, draws, checkpoint=(path := Path(folder, "run")))
-            size = f"{path.stat().st_size / 1e6:,.0f} MB"
-        row(name, f"{draws:,}", f"{seconds:.1f}", f"{sum(spent) / seconds:.1%}", size)
+    header("problem", "draws a chain", "file", "seconds without", "with", "cost")
+    for name, draws in ("lasso-500", 3000), ("lasso-500", 9000), ("svm", 100_000):
+        target, pairs = PROBLEMS[name]().target(), []
+        for length in 8, draws, draws, draws:  # The first compiles.
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "run")
+                pairs.append([timed(target, length, checkpoint=to) for to in (None, path)])
+                size = f"{path.stat().st_size / 1e6:,.0f} MB"
+        bare, saved = (median(seconds) for seconds in zip(*pairs[1:], strict=True))
+        row(name, f"{draws:,}", size, f"{bare:.1f}", f"{saved:.1f}", f"{saved / bare - 1:.1%}")
 
 
 def workers():

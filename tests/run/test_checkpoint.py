@@ -62,7 +62,7 @@ class Stop(Exception):
 
 def stopped_often(call, monkeypatch, every):
     """Break `call` off at every so many writes, until it ends. Return its result and the stops."""
-    put, writes = archive.Archive.put, [0]
+    put, writes = archive.Archive._put, [0]
 
     def failing(*arguments, **options):
         writes[0] += 1
@@ -70,7 +70,7 @@ def stopped_often(call, monkeypatch, every):
             raise Stop
         put(*arguments, **options)
 
-    monkeypatch.setattr(archive.Archive, "put", failing)
+    monkeypatch.setattr(archive.Archive, "_put", failing)
     for stops in range(200):
         try:
             return call(), stops
@@ -121,11 +121,11 @@ from cusps.chains import archive, chains, journal
 archive.Archive.due, journal._LEAST_SECONDS, chains._CHUNK_SECONDS = True, -1, 0.002
 warnings.simplefilter("ignore")
 target = cusps.Potential(lambda x: jnp.sum((x - np.array([0.5, -1.0, 2.0])) ** 2 / 2 + jnp.abs(x)))
-put = archive.Archive.put
+put = archive.Archive._put
 def announced(self, records, drop=()):
     print(*records, flush=True)
     put(self, records, drop)
-archive.Archive.put = announced
+archive.Archive._put = announced
 cusps.sample(target, init=np.zeros(3), draws=30_000, seed=0, checkpoint=sys.argv[1])
 """
 

@@ -11,6 +11,7 @@ import sqlite3
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,12 @@ class Archive:
         self.path = Path(path)
         self._next_save = time.monotonic() + SAVE_SECONDS
         self._quiet_until = self._next_save if casual else 0.0
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         with self._explained():
-            self._database = sqlite3.connect(self.path.absolute(), timeout=0, isolation_level=None)
+            self._database = sqlite3.connect(
+                self.path.absolute(), timeout=0, isolation_level=None, check_same_thread=False
+            )
         try:
             with self._explained():
                 self._open()
@@ -52,19 +57,25 @@ class Archive:
 
     def put(self, records: dict[str, Record], drop: Iterable[str] = ()) -> None:
         """Drop some records and write others, as one step."""
-        began = time.monotonic()
-        with self._explained(), self._database as database:
-            database.execute("BEGIN")
-            for name in [*drop, *records]:
-                database.execute("DELETE FROM records WHERE name = ?", (name,))
-            for name, (facts, arrays) in records.items():
-                text = {"": np.array(json.dumps(facts, default=_plain))}
-                np.savez(_Rows(database, name), allow_pickle=False, **(text | arrays))
+        self.begin_put(records, drop)
+        self.wait()
+
+    def begin_put(self, records: dict[str, Record], drop: Iterable[str] = ()) -> None:
+        """The same in the background. The arrays must not change before `wait` has returned."""
+        self.wait()
         if self.wanted:
-            cost = time.monotonic() - began
-            self._next_save = time.monotonic() + max(SAVE_SECONDS, cost / _COST_SHARE)
+            self._next_save = time.monotonic() + SAVE_SECONDS
+        self._writing = self._writer.submit(self._put, records, drop)
+
+    def wait(self) -> None:
+        """For the write under way, and raise its error."""
+        if writing := self._writing:
+            writing.exception()  # Ctrl-C in here leaves it to be waited for again.
+            self._writing = None
+            writing.result()
 
     def get(self, name: str) -> Record | None:
+        self.wait()
         with self._explained():
             query = "SELECT data FROM records WHERE name = ? ORDER BY part"
             if not (data := b"".join(row[0] for row in self._database.execute(query, (name,)))):
@@ -74,6 +85,7 @@ class Archive:
             return json.loads(str(arrays.pop(""))), arrays
 
     def names(self, prefix: str) -> list[str]:
+        self.wait()
         with self._explained():
             query = "SELECT name FROM records WHERE part = 0 AND name BETWEEN ? AND ? ORDER BY name"
             return [row[0] for row in self._database.execute(query, (prefix, prefix + "~"))]
@@ -82,7 +94,19 @@ class Archive:
         return (record for name in self.names(prefix) if (record := self.get(name)))
 
     def close(self) -> None:
+        self._writer.shutdown()
         self._database.close()
+
+    def _put(self, records: dict[str, Record], drop: Iterable[str]) -> None:
+        began = time.monotonic()
+        with self._explained(), self._database as database:
+            database.execute("BEGIN")
+            for name in [*drop, *records]:
+                database.execute("DELETE FROM records WHERE name = ?", (name,))
+            for name, (facts, arrays) in records.items():
+                text = {"": np.array(json.dumps(facts, default=_plain))}
+                np.savez(_Rows(database, name), allow_pickle=False, **(text | arrays))
+        self._next_save = max(self._next_save, began + (time.monotonic() - began) / _COST_SHARE)
 
     def _open(self) -> None:
         run = self._database.execute

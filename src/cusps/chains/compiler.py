@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -110,30 +110,32 @@ def _traced(index: int, function: Any, static: Any, layout: Any, leaves: Any, do
 
 @lru_cache(maxsize=1024)
 def _executable(key: Any, index: int) -> Future[Any]:
-    def copy() -> Any:
-        own = device(index)
-        code, inputs, outputs = serialize_executable.serialize(first.result())
-        return serialize_executable.deserialize_and_load(code, inputs, outputs, own.client, [own])
-
-    def build() -> Any:
-        if first:
-            first.result()
-        # Eight lanes of doubles fill the widest registers, which XLA by default leaves unused.
-        return lowered.compile({} if accelerated() else {"xla_cpu_prefer_vector_width": 512})
-
+    """Machine code is copied to other CPU clients, unless it calls back into Python. Code that came
+    out of JAX's cache cannot be copied, but is there for each of them."""
     first: Any = _executable(key, 0) if index else None
-    make: Any = copy
     caching = jax.config.values["jax_compilation_cache_dir"]
-    # Machine code is copied to other CPU clients, unless it calls back into Python. Code that came
-    # out of JAX's cache cannot be copied, but is there for each of them.
-    if not index or accelerated() or _calls_back(key[2]) or caching:
+    if first and not (accelerated() or _calls_back(key[2]) or caching):
+        work = partial(_copied, first, index)
+    else:
         with jax.enable_x64(key[-1]):
-            lowered = _traced(index, *key).lower()
-        make = build
+            work = partial(_built, _traced(index, *key).lower(), first)
     background = ThreadPoolExecutor(1)
-    future = background.submit(jax.enable_x64(key[-1])(make))
+    future = background.submit(jax.enable_x64(key[-1])(work))
     background.shutdown(wait=False)
     return future
+
+
+def _built(lowered: Any, after: Future[Any] | None) -> Any:
+    if after:
+        after.result()
+    # Eight lanes of doubles fill the widest registers, which XLA by default leaves unused.
+    return lowered.compile({} if accelerated() else {"xla_cpu_prefer_vector_width": 512})
+
+
+def _copied(original: Future[Any], index: int) -> Any:
+    own = device(index)
+    code, inputs, outputs = serialize_executable.serialize(original.result())
+    return serialize_executable.deserialize_and_load(code, inputs, outputs, own.client, [own])
 
 
 def _calls_back(layout: Any) -> bool:

@@ -74,7 +74,7 @@ class Checkpoint:
                 yield chain, iteration, arrays[str(i)]
 
     def save(self, chains: Chains, kept: Kept, goal: int) -> None:
-        """Add the new draws, and replace the state."""
+        """Add the new draws, and replace the state. Call `wait` before changing any draw."""
         if not chains.in_step:
             return
         start, end = max(self._saved - kept.dropped, 0) // kept.thin, kept.dropped + kept.done
@@ -89,8 +89,12 @@ class Checkpoint:
             pieces = {str(i): x for i, (*_, x) in enumerate(self._spilled)}
             records[f"spill/{end:015}"] = {"places": [p[:2] for p in self._spilled]}, pieces
         named = {f"{self.name}/{name}": record for name, record in records.items()}
-        if self._write(named, drop=[f"{self.name}/result"]):
+        # A stream changes with every draw, so it cannot be written beside the chains.
+        if self._write(named, drop=[f"{self.name}/result"], wait=bool(kept.most)):
             self._saved, self._spilled = end, []
+
+    def wait(self) -> None:
+        self.archive.wait()
 
     def load_draws(self, kept: Kept) -> int:
         """Fill `kept` from the file, and return the goal that the run had."""
@@ -123,13 +127,13 @@ class Checkpoint:
     def _facts(self, record: str) -> dict[str, Any]:
         return (self.archive.get(f"{self.name}/{record}") or ({}, {}))[0]
 
-    def _write(self, records: dict[str, Record], drop: Any = ()) -> bool:
+    def _write(self, records: dict[str, Record], drop: Any = (), wait: bool = True) -> bool:
         if not self.archive.wanted:
             return False
         if not self._described:
             about = {"settings": self._settings, "plan": self.plan}
             about["fingerprint"] = self._fingerprint()  # type: ignore[assignment]
             records = records | {f"{self.name}/about": (about, {})}
-        self.archive.put(records, drop)
+        (self.archive.put if wait else self.archive.begin_put)(records, drop)
         self._described = True
         return True

@@ -88,5 +88,7 @@ class Collector:
                 continue
             growth = min(max(1.2 * verdict.shortfall, 1.3), 4)
             while growth * len(kept) > most_kept:
+                if self.checkpoint:
+                    self.checkpoint.wait()
                 kept.halve()
             self.goal = math.ceil(growth * len(kept)) * kept.thin

@@ -189,4 +189,6 @@ def _run(
     found = {"attrs": attrs, "notes": notes, "request": [options.draws, problem.ess]}
     if checkpoint and not (collector.stopped_by or shortened):
         checkpoint.finish(found)
+    elif checkpoint:
+        checkpoint.wait()
     return found

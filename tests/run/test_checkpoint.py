@@ -196,7 +196,8 @@ def test_a_damaged_or_foreign_file_is_refused_and_left(saved, damage):
         with closing(sqlite3.connect(path)) as database:
             database.execute("CREATE TABLE mine (a)")
     else:
-        data[len(data) // 2] ^= 1
+        x = draws_of(cusps.sample(lasso(), draws=300, checkpoint=saved))[0, 100:110, 0]
+        data[max(data.find(number.tobytes()) for number in x)] ^= 1
         cut = {"half": data[: len(data) // 2], "last byte": data[:-1], "text": b"a,b\n1,2\n" * 99}
         path.write_bytes(cut.get(damage, data))
     before = path.read_bytes()

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from cusps.targets.frame import Frame
-from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.node import Node
 from cusps.targets.operators import Dense
 from cusps.targets.piecewise import PiecewiseLinear
 from cusps.targets.scaled import Scaled
-from cusps.targets.shortcuts import Gram, framed, screened, shortcut
+from cusps.targets.shortcuts import Gram, collapses, framed, screened, shortcut
 from cusps.targets.target import Part, Piece, total
 from cusps.targets.term import Term
 
@@ -53,9 +52,7 @@ class Energy(Node):
                 part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))
             dense = isinstance(part, Term) and isinstance(part.operator, Dense)
             dense &= frame.dense or frame.diagonal
-            if isinstance(part, Quadratic) and (
-                (frame.dense and part.offset.size <= size) or (dense and part.offset.size >= size)
-            ):
+            if collapses(part, frame):
                 quadratics.append(framed(part, frame))
             elif isinstance(part, Term) and dense:
                 term = framed(part, frame)
@@ -63,7 +60,7 @@ class Energy(Node):
             else:
                 self.of_x.append(shortcut(part, size))
         if quadratics:
-            self.of_z.append(Gram(quadratics))
+            self.of_z.append(Gram(quadratics).reduced() if fitted else Gram(quadratics))
 
     def __call__(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         value, gradient = total(self.of_z, z)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,14 +29,30 @@ def framed(term: T, frame: Frame) -> T:
     return term.replace(operator=Dense(product), offset=term.offset - matrix @ frame.centre)
 
 
+def collapses(part: Part, frame: Frame) -> TypeGuard[Quadratic]:
+    """Whether a part is a quadratic term that is cheaper as a `Gram`."""
+    if not isinstance(part, Quadratic):
+        return False
+    spare = part.offset.size - frame.centre.size
+    dense = isinstance(part.operator, Dense) and (frame.dense or frame.diagonal)
+    return (frame.dense and spare <= 0) or (dense and spare >= 0)
+
+
 class Gram(Node):
     """Dense quadratic terms collapsed to z'Az / 2 + b'z + c, whatever their number of rows."""
 
     def __init__(self, terms: Sequence[Quadratic]) -> None:
         rows = [(term.operator.matrix(0), term.weight, term.offset) for term in terms]
-        self.matrix = sum((a.T * weight) @ a for a, weight, _ in rows)
+        self.matrix: Any = sum((a.T * weight) @ a for a, weight, _ in rows)
         self.linear = -sum((weight * offset) @ a for a, weight, offset in rows)
         self.constant = sum(weight @ offset**2 / 2 for _, weight, offset in rows)
+
+    def reduced(self) -> "Gram":
+        """With A as one column if it is diagonal, up to rounding in a frame of unit scale."""
+        diagonal = np.diag(self.matrix)
+        if np.abs(self.matrix - np.diag(diagonal)).max() > 1e-11:
+            return self
+        return self.replace(matrix=diagonal[:, None])
 
     def evaluate(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         product, linear = multiply(self.matrix, z), jnp.asarray(self.linear)[:, None]

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from cusps.targets.frame import DENSE_LIMIT, Frame
+from cusps.targets.losses.norms import Norms
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.scaled import Scaled
+from cusps.targets.shortcuts import Gram, collapses, framed
 from cusps.targets.target import Part
 from cusps.targets.term import Elementwise, Term, normal_matrix
 
@@ -40,12 +42,12 @@ def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
     if scaled:
         parts, size = scaled.pieces, size - len(scaled.names)
     theta = np.zeros(len(scaled.names) if scaled else 0)
-    terms = [part for part in parts if isinstance(part, Elementwise)]
+    terms: Any = [part for part in parts if isinstance(part, Elementwise) or _few_norms(part, size)]
     entries = size * sum(term.offset.size for term in terms)
     if len(terms) < len(parts) or size > DENSE_LIMIT or entries > _MOST_ENTRIES:
         return None
     frame = least_squares(terms, size)
-    rows = [_Rows(term, frame) for term in terms]
+    rows = [(_Groups if isinstance(term, Norms) else _Rows)(term, frame) for term in terms]
     identity = np.eye(size)
     for iteration in range(_ITERATIONS):
         values, gradients, hessians = map(
@@ -90,6 +92,19 @@ def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
     return None
 
 
+def aligned(fit: Frame, parts: Sequence[Part]) -> Frame:
+    """The same Gaussian, turned so that the quadratic terms are diagonal and cost no product."""
+    quadratics = [framed(part, fit) for part in parts if collapses(part, fit)]
+    if not quadratics:
+        return fit
+    return Frame(fit.centre, fit.factor @ np.linalg.eigh(Gram(quadratics).matrix)[1])
+
+
+def _few_norms(part: Part, size: int) -> bool:
+    """Whether it is a penalty on groups. Of many more rows, the chains learn a frame sooner."""
+    return isinstance(part, Norms) and not part.operator.matrix_free and part.offset.size < 8 * size
+
+
 def _inverse_root(precision: np.ndarray) -> np.ndarray:
     """R with R @ R.T = inverse(precision)."""
     return np.linalg.inv(np.linalg.cholesky(precision)).T
@@ -102,7 +117,7 @@ class _Rows:
     each row is blurred further by about the distance that it is still moving.
     """
 
-    def __init__(self, term: Elementwise, frame: Frame) -> None:
+    def __init__(self, term: Any, frame: Frame) -> None:
         self.term, self.matrix = term, term.operator.matrix(frame.centre.size)
         self.mean = self.matrix @ frame.centre - term.offset
         self.blur = np.abs(self.mean) / 3
@@ -111,6 +126,9 @@ class _Rows:
         """The smoothed term's value, and its gradient and Hessian in the frame's z."""
         self.framed = self.matrix @ frame.factor
         self.sd = np.sqrt(np.einsum("ij,ij->i", self.framed, self.framed) + self.blur**2 + 1e-200)
+        return self.derivatives()
+
+    def derivatives(self) -> tuple[float, Any, Any]:
         value, slope, curvature = self.term.smoothed(self.mean, self.sd)
         weight = self.term.weight
         hessian = (self.framed.T * (weight * curvature)) @ self.framed
@@ -123,3 +141,20 @@ class _Rows:
         change = self.framed @ step
         self.mean = self.mean + change
         self.blur = np.maximum(self.blur / 4, np.abs(change) / 3)
+
+
+class _Groups(_Rows):
+    """The same for Norms, with the mean of a group's norm taken as the root of its mean square."""
+
+    def derivatives(self) -> tuple[float, Any, Any]:
+        lengths, weight = self._lengths(self.mean), self.term.weight
+        pulls = (self.mean[:, None] * self.framed).reshape(len(weight), -1, self.framed.shape[1])
+        pulls = pulls.sum(1) / lengths[:, None]
+        hessian = (self.framed.T * self.term.per_row(weight / lengths)) @ self.framed
+        return weight @ lengths, weight @ pulls, hessian - (pulls.T * (weight / lengths)) @ pulls
+
+    def value_after(self, step: np.ndarray) -> float:
+        return self.term.weight @ self._lengths(self.mean + self.framed @ step)
+
+    def _lengths(self, mean: np.ndarray) -> np.ndarray:
+        return np.sqrt((mean**2 + self.sd**2).reshape(self.term.weight.size, -1).sum(1))

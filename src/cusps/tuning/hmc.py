@@ -12,7 +12,7 @@ from cusps.samplers.hmc import HMC, MALA, Hamiltonian
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
 from cusps.targets.piecewise import PiecewiseLinear
-from cusps.tuning.gaussian_fit import fit_gaussian
+from cusps.tuning.gaussian_fit import aligned, fit_gaussian
 from cusps.tuning.learned_frame import learn_frame
 from cusps.tuning.problem import Problem, Review, Tuned
 from cusps.tuning.start import rough_centre, start_spread
@@ -26,6 +26,7 @@ _UNREACHED_MASS = 1e-3  # About the share of the finest trajectories that diverg
 
 def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     fit = fit_gaussian(problem.tempered, problem.size)
+    fit = aligned(fit, problem.tempered) if fit and not problem.region else fit
     frame = fit or Frame.unit(rough_centre(problem))
     start = fit
     if problem.region:  # The fit knows nothing of the walls, so it is only a first frame.

@@ -134,11 +134,13 @@ def test_sigkill_at_random_moments(tmp_path):
     """Each kill comes within moments of the start of a write. CUSPS_KILLS sets how many."""
     random, path, phases = np.random.default_rng(0), tmp_path / "run", set()
     kills = int(os.environ.get("CUSPS_KILLS", 4))
-    for _ in range(kills):
+    for kill in range(kills):
         with subprocess.Popen(
             [sys.executable, "-c", VICTIM, path], stdout=subprocess.PIPE
         ) as child:
-            lines = [child.stdout.readline() for _ in range(random.integers(2, 2 + 560 // kills))]
+            while kill >= kills / 2 and (line := child.stdout.readline()) and b"state" not in line:
+                pass  # The later kills wait for sampling.
+            lines = [child.stdout.readline() for _ in range(random.integers(2, 3 + 120 // kills))]
             time.sleep(random.exponential(0.002))
             child.kill()
         phases.add("warm-up" if b"warm-up" in lines[-1] else "sampling" if lines[-1] else "over")

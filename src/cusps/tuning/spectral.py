@@ -20,6 +20,7 @@ from cusps.tuning.trajectory import QUARTER_TURN
 _EXACT_LIMIT = 4096
 _FIRST_STEP = 0.26
 _MOST_ROUNDS = 80
+_STABLE = 1.2  # A step, jittered by a fifth, must turn the stiffest direction by under 2.
 
 
 def suits_spectral(problem: Problem) -> bool:
@@ -49,7 +50,7 @@ def tune_spectral(sampler: SpectralHMC, problem: Problem) -> Tuned:
     if exact:
         _settle_tested(chains, duration)
     else:
-        attrs["bias"] = _settle_untested(chains, duration, sampler.tolerance)
+        attrs["bias"] = _settle_untested(chains, duration, sampler.tolerance, settling.stable_step)
     if problem.warmup is not None:
         chains.skip(max(problem.warmup - chains.iterations, 0))
     attrs |= {"step_size": chains.kernel.step_size, "leapfrog_steps": chains.kernel.steps}
@@ -71,8 +72,8 @@ def _settle_tested(chains: Chains, duration: float) -> None:
     chains.kernel = _lasting(duration, step_size, True)
 
 
-def _settle_untested(chains: Chains, duration: float, tolerance: float) -> float:
-    step_size = _FIRST_STEP * (tolerance / 0.02) ** 0.5
+def _settle_untested(chains: Chains, duration: float, tolerance: float, stable: float) -> float:
+    step_size = min(_FIRST_STEP * (tolerance / 0.02) ** 0.5, stable)
     for _ in range(6):
         chains.kernel = _lasting(duration, step_size, False)
         if (bias := bias_by_halving(chains)) <= tolerance:
@@ -101,6 +102,7 @@ class _Settling:
         if walls := self.chains.energy.walls:
             z = walls.folded(z)
         self.chains.restart(z)
+        self.stable_step = math.inf
 
     def run(self) -> dict[str, Any]:
         """Go on until the potential and the weights have stopped drifting; return the weights."""
@@ -121,7 +123,10 @@ class _Settling:
                 gain = np.clip(gain * np.where(move * before < 0, 0.5, 1.3), 1, 8)
                 self.theta, before = self.theta + np.clip(gain * move, -0.5, 0.5), move
             history.append([*np.log(values + 1e-300), *self.theta])
-            frame = self.fit.frame(x.mean(0), self._scales() * curvatures, bool(self.region))
+            curvatures = self._scales() * curvatures
+            frame = self.fit.frame(x.mean(0), curvatures, bool(self.region))
+            self.stable_step = _STABLE / math.sqrt(self.fit.stiffness(frame, curvatures))
+            chains.kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, self.stable_step), False)
             chains.reframe(self._energy(frame), frame.to_z(x))
             if len(history) >= 6 and self._steady(np.array(history)):
                 break

@@ -40,6 +40,7 @@ class SpectralFit:
         self.products = on_device(normal_products, terms, np.zeros(size))
         self._secants = on_device(_secants, terms, np.zeros((size, 2)))
         self._spectra: list[np.ndarray] = []
+        self._stiffest = np.random.default_rng(0).normal(size=size)
 
     def measure(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The terms' values at `second`, and their curvatures from `first` to there."""
@@ -55,6 +56,15 @@ class SpectralFit:
         shares = (curvatures[:, None] * self._diagonals / pixels).mean(1)
         spectrum = sum(share * s for share, s in zip(shares, self._spectra, strict=True))
         return SpectralFrame(centre, pixels**-0.5, np.maximum(spectrum, 1e-6) ** -0.5, self.shape)
+
+    def stiffness(self, frame: Frame, curvatures: np.ndarray) -> float:
+        """The largest curvature in z. It is 1 where the frame fits, and more at a blur's border.
+
+        Each call takes one more step of the power method, and so follows a frame that changes.
+        """
+        z = self._stiffest / np.linalg.norm(self._stiffest)
+        self._stiffest = frame.pull(curvatures @ self.products(frame.stretch(z))) + 1e-6 * z
+        return float(np.linalg.norm(self._stiffest))
 
     def _probe(self) -> None:
         """Each term's diagonal, and its spectrum scaled to a mean of 1."""

@@ -82,6 +82,7 @@ class Archive:
                 return None
             with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as packed:
                 arrays = dict(packed)
+            arrays.pop("allow_pickle", None)  # NumPy 2.1 saved that option as an array.
             return json.loads(str(arrays.pop(""))), arrays
 
     def names(self, prefix: str) -> list[str]:
@@ -132,7 +133,7 @@ class Archive:
         try:
             yield
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorname == "SQLITE_BUSY":
+            if getattr(error, "sqlite_errorname", None) == "SQLITE_BUSY":
                 raise OSError(f"the checkpoint {self.path} is in use by another run") from None
             raise OSError(
                 f"cannot write the checkpoint {self.path} ({error}): the disk may be full, or the "
@@ -154,6 +155,9 @@ class _Rows(io.RawIOBase):
         self._database, self._name, self._numbers = database, name, itertools.count()
 
     def write(self, data: Any) -> int:
+        if not self._database.in_transaction:
+            # A full disk has undone the write, and zipfile is adding its index on the way out.
+            raise sqlite3.OperationalError("the write was undone")
         view = memoryview(data).cast("B")
         for at in range(0, len(view), _PART_BYTES):
             row = self._name, next(self._numbers), view[at : at + _PART_BYTES]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from statsmodels.datasets import engel, stackloss
 
-from cusps import DataWarning, quantile_regression
+from cusps import DataWarning, load, quantile_regression
 
 
 def line(rows=200, seed=0, growing=False):
@@ -175,3 +175,23 @@ def test_names_with_dots_and_spaces():
     data = line().set_axis(["air flow", "stack.loss"], axis=1)
     awkward = fit("I(2 * stack.loss) ~ air flow", data).summary()
     np.testing.assert_allclose(awkward, fit("I(2 * y) ~ x", line()).summary())
+
+
+@pytest.mark.parametrize("term", ["x^2", "x ** 2", "log(x)^3", "x.1^2"])
+def test_a_bare_power_is_not_dropped_in_silence(term):
+    table = {name: np.arange(1.0, 30) ** i for i, name in enumerate(["y", "x", "x.1"], 1)}
+    with pytest.raises(ValueError, match=r"For a power, write I\("):
+        quantile_regression(f"y ~ x + {term}", table)
+
+
+def test_curves_against_one_of_several_predictors(tmp_path):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    table = {"y": x + 3 * z + noise, "x": x, "z": z, "g": np.repeat(["a", "b"], [50, 150])}
+    fit = quantile_regression("y ~ (x + z)^2 + g + I(x**2)", table, seed=0)
+    start = fit.predict({"x": x.min(), "z": np.median(z), "g": "b"})
+    assert fit.plot("x").axes[0].lines[1].get_ydata()[0] == pytest.approx(start["mean"].item())
+    with pytest.raises(ValueError, match="numeric predictors"):
+        fit.plot("g")
+    fit.trace.attrs["formula"] += " + x^2"  # as an earlier release may have saved it
+    fit.save(tmp_path / "fit.nc")
+    assert load(tmp_path / "fit.nc").predict().equals(fit.predict())

@@ -148,6 +148,14 @@ def test_a_photographs_border_does_not_ring():
     assert rms((fit.mean - x)[rim]) < min(1.5 * rms((fit.mean - x)[~rim]), 0.6 * rms((y - x)[rim]))
 
 
+@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
+def test_a_kernel_that_is_too_wide_is_suspected():
+    y = ndimage.gaussian_filter(picture(48), 1.0).round()
+    wide = ndimage.gaussian_filter(np.pad([[1.0]], 5), 2.0, mode="constant")
+    with pytest.warns(cusps.DataWarning, match="wider than the true blur"):
+        cusps.restore(y, op.Convolution(wide / wide.sum()), draws=8, seed=0)
+
+
 def test_the_mode_is_the_minimum():
     y, _operator, _, _ = problem("noise", 8)
     from skimage.restoration import denoise_tv_chambolle
@@ -187,6 +195,7 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [
+        ("photo.png", {}, "must be an array"),
         (np.ones(9), {}, r"\(rows, columns\)"),
         (np.ones((3, 9, 9)), {}, "up to four channels"),
         (np.ones((9, 9)), {}, "flat.*pass noise="),

@@ -121,6 +121,8 @@ def predict(
         result = model.predict(tables.dates(table[x]))
     else:
         result = model.predict(table).rename_axis("row")
+    if empty := result.isna().all(axis=1).sum():
+        print(f"Warning: {empty:,} rows lack a value, and have no prediction.", file=sys.stderr)
     if result.columns.nlevels > 1:
         result.columns = [f"{name}_{tau:g}" for name, tau in result.columns]
     tables.write(result, out / "predictions.csv" if out else sys.stdout)

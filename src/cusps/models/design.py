@@ -16,6 +16,8 @@ EXTRA_COLUMNS = "(weights)", "(clusters)"  # where a design's table keeps these
 
 
 def as_table(data: Any) -> pd.DataFrame:
+    if isinstance(data, dict) and all(map(np.isscalar, data.values())):
+        data = [data]
     try:
         table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
     except (TypeError, ValueError):
@@ -67,13 +69,17 @@ class Design:
     """The matrix `X` and response `y` of the rows that are complete.
 
     `table` holds those rows of the columns used, `extra` ones included. It is all that is needed to
-    build the same design again.
+    build the same design again, as a `saved` one.
     """
 
-    def __init__(self, formula: str, data: Any, extra: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, formula: str, data: Any, extra: dict[str, Any] | None = None, *, saved: bool = False
+    ) -> None:
         data = as_table(data)
         set_aside = [values for values in (extra or {}).values() if isinstance(values, str)]
         self.formula = Formula(formula, list(data.columns), set_aside)
+        if not saved:
+            self.formula.refuse_idle_powers()
         used = self._clean(data, [*self.formula.response_columns, *self.formula.columns])
         for name, values in (extra or {}).items():
             if isinstance(values, str):

@@ -110,7 +110,7 @@ class Regression(TableFit):
         table = read_table(self.trace["constant_data"])
         own = [name for name in table.columns if name not in EXTRA_COLUMNS]
         extra = {name[1:-1]: table[name] for name in table.columns if name not in own}
-        design = Design(self.trace.attrs["formula"], table[own], extra)
+        design = Design(self.trace.attrs["formula"], table[own], extra, saved=True)
         if design.names != list(self._posterior["term"].values):
             raise ValueError("the formula and data in this fit do not give its terms")
         return design

@@ -12,6 +12,7 @@ from typing import Any
 
 import formulaic
 import numpy as np
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.utils.code import sanitize_variable_names
 
 _NUMPY = "abs cos exp expm1 floor log log10 log1p log2 maximum minimum sin sqrt tanh where"
@@ -47,6 +48,16 @@ class Formula:
             raise ValueError(
                 f"the formula needs one response to the left of ~, not {left.strip()!r}"
             )
+
+    def refuse_idle_powers(self) -> None:
+        """In a formula x^2 is the interaction of x with itself, which is just x."""
+        tokens = list(tokenize(_quoted(self.text.split("~")[1], self._available)))
+        for base, sign, power in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            if sign.token in ("^", "**") and base.token not in (")", "."):
+                raise ValueError(
+                    f"in a formula, {base}{sign}{power} means only {base}. For a power, write "
+                    f"I({base}**{power})"
+                )
 
     def _parse(self, text: str) -> Any:
         try:

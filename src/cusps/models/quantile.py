@@ -159,23 +159,35 @@ class QuantileFit(Regression):
             table[name] = np.sort(table[name].to_numpy(), axis=1)
         return table if self.trace.attrs["several"] else table.droplevel("tau", axis=1)
 
-    def plot(self) -> "Figure":
-        """The curves over the data if there is one predictor, or else the coefficients."""
+    def plot(self, x: str | None = None) -> "Figure":
+        """The curves over the data against the column `x`, with the others at their median or
+        commonest value. Without `x` that is the only predictor, or else it plots coefficients."""
         from cusps.report import fits
 
         design, taus = self.design, self._posterior["tau"].values
         names = list(design.formula.columns)
-        if len(names) != 1 or design.is_category(names[0]):
+        numeric = [name for name in names if not design.is_category(name)]
+        if x is None and not (len(names) == len(numeric) == 1):
             table = self.summary()
             return (
                 fits.plot_paths(table) if len(taus) > 1 else fits.plot_intervals(table, self.title)
             )
-        x = design.table[names[0]]
-        grid = np.linspace(x.min(), x.max(), 200)
-        bands = self.predict(pd.DataFrame({names[0]: grid}, grid))
+        x = numeric[0] if x is None else x
+        if x not in numeric:
+            raise ValueError(f"x must be one of the numeric predictors {numeric}, not {x!r}")
+        held = {
+            name: column.median() if name in numeric else column.mode().iloc[0]
+            for name, column in design.table[names].drop(columns=x).items()
+        }
+        grid = np.linspace(design.table[x].min(), design.table[x].max(), 200)
+        bands = self.predict(pd.DataFrame({x: grid} | held, grid))
         several = self.trace.attrs["several"]
         curves = {f"tau = {t:g}": bands.xs(t, axis=1, level=1) if several else bands for t in taus}
-        return fits.plot_curves({self.title: (x, design.y, curves)}, names[0], design.response_name)
+        at = ", ".join(f"{k} = {v:g}" if k in numeric else f"{k} = {v}" for k, v in held.items())
+        title = self.title + (f"\nat {at}" if at else "")
+        return fits.plot_curves(
+            {title: (design.table[x], design.y, curves)}, x, design.response_name
+        )
 
     def _pointwise(self) -> xr.DataArray:
         posterior = self._posterior

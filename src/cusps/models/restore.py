@@ -1,6 +1,7 @@
 """Total-variation restoration of an image, with its uncertainty."""
 
 import math
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import xarray as xr
 from scipy import ndimage, special
 
 from cusps import checks, terms
-from cusps.errors import ConvergenceWarning
+from cusps.errors import ConvergenceWarning, DataWarning
 from cusps.models.image_fit import ImageFit, axes_of
 from cusps.models.runs import open_runs
 from cusps.samplers.hmc import SpectralHMC
@@ -95,7 +96,18 @@ def restore(
         ),
         "constant_data": xr.Dataset({"image": ([f"data_{a}" for a in axes], model.shown(start))}),
     }
-    return ImageFit(xr.DataTree.from_dict(groups))
+    fit = ImageFit(xr.DataTree.from_dict(groups))
+    if isinstance(operator, Convolution) and _rings(fit, model.y):
+        message = (
+            f"The restored mean falls to {fit.mean.min():.3g}, though the picture has no negative "
+            "pixel. Such ringing suggests that the kernel is wider than the true blur."
+        )
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return fit
+
+
+def _rings(fit: ImageFit, y: np.ndarray) -> bool:
+    return bool(y.min() >= 0 and fit.mean.min() < -np.quantile(fit.mean, 0.99) / 4)
 
 
 @dataclass
@@ -115,6 +127,8 @@ class _Model:
                 "operator must be one of cusps.operators, such as Convolution(kernel) for a blur, "
                 "Mask(mask), or Linear(function, shape)"
             )
+        if isinstance(image, str | os.PathLike):
+            raise TypeError("image must be an array; read the file first, or use `cusps restore`")
         if np.size(image) > _MOST_NUMBERS:
             raise ValueError(f"the image is past the limit of {_MOST_NUMBERS:,} numbers; crop it")
         y = (

@@ -61,7 +61,8 @@ def _attempt(target: Target, options: Options) -> Outcome:
 def open_runs(options: dict[str, Any]) -> Iterator[Runs]:
     if unknown := options.keys() - _PASSED.split():
         raise TypeError(
-            f"unknown option {min(unknown)!r}; sampling takes {_PASSED.replace(' ', ', ')}"
+            f"unknown option {min(unknown)!r}. Besides the model's own arguments, which help() "
+            f"lists, it takes {_PASSED.replace(' ', ', ')}"
         )
     with Options(**options, in_memory=True).opened() as opened:
         yield Runs(opened)

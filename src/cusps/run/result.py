@@ -30,10 +30,10 @@ def complaint(
         found = f"a chain is stuck: {name} never changes in it"
         advice = "Check the gradient, and that the scale of x is not lost in rounding"
     else:
-        found = (
-            f"ESS is as low as {verdict.ess:,.0f} (wanted: {verdict.wanted:,.0f}) and the R-hat "
-            f"of {name} is {verdict.r_hat:.3f} (wanted: under {R_HAT_LIMIT})"
-        )
+        low = f"ESS is as low as {verdict.ess:,.0f} (wanted: {verdict.wanted:,.0f})"
+        high = f"the R-hat of {name} is {verdict.r_hat:.3f} (wanted: under {R_HAT_LIMIT})"
+        failed = {low: not verdict.ess >= verdict.wanted, high: not verdict.r_hat < R_HAT_LIMIT}
+        found = " and ".join(filter(failed.get, failed))
         if verdict.r_hat > 1.2 and draws >= 256:
             advice = (
                 "The chains disagree. Run for longer; if that does not help, the target may have "

@@ -26,9 +26,14 @@ def starts_of(target: Target, init: Any, chains: int | None = None) -> tuple[Sha
     starts, given = flat_point("init", init)
     if shape is None or (isinstance(given, Named) and given == shape):
         shape = given
+    if isinstance(given, Named) and given != shape:
+        raise ValueError(
+            f"a term needs an x of shape {shape}, but the arrays in init hold {given[0]} numbers. "
+            'To act on one of them, give the term its name, or matrix @ operators.Select("name")'
+        )
     if starts.shape in (shape, ()):
         starts = np.broadcast_to(starts, (1, *shape))
-    elif starts.shape[1:] != shape or chains not in (None, len(starts)) or isinstance(given, Named):
+    elif starts.shape[1:] != shape or chains not in (None, len(starts)):
         raise ValueError(
             f"init has shape {starts.shape}, but the terms need {shape}, or "
             f"{(chains or 16, *shape)} for one start a chain"

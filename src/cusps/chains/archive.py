@@ -111,7 +111,7 @@ class Archive:
 
     def _open(self) -> None:
         run = self._database.execute
-        for setting in "locking_mode = EXCLUSIVE", "trusted_schema = OFF", "page_size = 16384":
+        for setting in "locking_mode = EXCLUSIVE", "trusted_schema = OFF", "page_size = 65536":
             run(f"PRAGMA {setting}")
         with self._database:
             run("BEGIN EXCLUSIVE")

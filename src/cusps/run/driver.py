@@ -156,8 +156,8 @@ def _run(
             raise
         collector.stopped_by = INTERRUPTED
     if checkpoint:
-        checkpoint.save(chains, kept, collector.goal)
         workers.journal = checkpoint.journal(f"review {kept.dropped + kept.done}")
+        checkpoint.save(chains, kept, collector.goal)  # It is written while the draws are judged.
     if shortened := bool(options.draws and not kept.most and options.draws < kept.done):
         kept.done = options.draws or 0
     verdict = verdict or kept.judge(ess, workers)

@@ -275,9 +275,9 @@ def test_draws_that_outgrow_memory_go_to_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(collect.psutil, "virtual_memory", lambda: memory)
     with pytest.raises(MemoryError, match="keep= or checkpoint="):
         cusps.sample(lasso(), draws=5000, seed=0)
-    cusps.sample(lasso(), draws=3000, seed=0, checkpoint=tmp_path / "run").close()
-    with cusps.sample(lasso(), draws=5000, checkpoint=tmp_path / "run") as trace:
+    first = cusps.sample(lasso(), draws=3000, seed=0, checkpoint=tmp_path / "run")  # still open
+    with first, cusps.sample(lasso(), draws=5000, checkpoint=tmp_path / "run") as trace:
         assert not trace.posterior["x"].variable._in_memory
         np.testing.assert_array_equal(draws_of(trace), draws_of(whole))
-    with xarray.open_dataset(tmp_path / "run.nc") as stored:
+    with xarray.open_dataset(shutil.copy(tmp_path / "run.nc", tmp_path / "copy.nc")) as stored:
         np.testing.assert_array_equal(stored["x"][:, -1], draws_of(whole)[:, -1])

@@ -20,7 +20,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
-        with xr.open_datatree(Path(path), engine="h5netcdf") as stored:
+        # Under its own lock, xarray would reuse an open handle of an earlier file at this path.
+        with xr.open_datatree(Path(path), engine="h5netcdf", lock=False) as stored:
             trace = stored.load()
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} is cut off, or is not a saved fit: {error}") from None

@@ -93,7 +93,8 @@ class Variables:
                     place = slice(chain, chain + len(x)), slice(draw, draw + x.shape[1])
                     for name, array in self.posterior(x).data_vars.items():
                         file[name][place] = array.values
-        return xarray.open_dataset(path, engine="h5netcdf", cache=False)
+        # Under its own lock, xarray would reuse an open handle of the file that was just replaced.
+        return xarray.open_dataset(path, engine="h5netcdf", cache=False, lock=False)
 
 
 def _constrained(constrain: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

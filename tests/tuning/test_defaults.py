@@ -10,6 +10,7 @@ from support import assert_moments, draws_of, grid_moments
 import cusps
 from cusps import LogDensity, Potential, terms
 from cusps.targets.energy import Energy
+from cusps.targets.frame import Frame
 from cusps.tuning.gaussian_fit import aligned, fit_gaussian
 
 
@@ -118,3 +119,12 @@ def test_an_aligned_fit_is_the_same_gaussian_with_diagonal_quadratics():
     assert energy.of_z[0].matrix.shape == (4, 1)
     with jax.enable_x64():
         np.testing.assert_allclose(energy(z.T)[0], list(map(target.value, turned.to_x(z))))
+
+
+def test_a_tiny_gram_matrix_is_not_taken_for_diagonal():
+    """Under an unknown precision its scale is the noise variance, in the user's units."""
+    X = 1e-7 * np.random.default_rng(0).normal(size=(12, 3))
+    frame = Frame(np.zeros(3), np.eye(3))
+    energy = Energy([terms.Quadratic(X).bind((3,))], frame, fitted=True)
+    with jax.enable_x64():
+        np.testing.assert_allclose(energy(np.eye(3))[1], X.T @ X)

@@ -48,9 +48,9 @@ class Gram(Node):
         self.constant = sum(weight @ offset**2 / 2 for _, weight, offset in rows)
 
     def reduced(self) -> "Gram":
-        """With A as one column if it is diagonal, up to rounding in a frame of unit scale."""
+        """With A as one column if it is diagonal, up to rounding."""
         diagonal = np.diag(self.matrix)
-        if np.abs(self.matrix - np.diag(diagonal)).max() > 1e-11:
+        if np.abs(self.matrix - np.diag(diagonal)).max() > 1e-11 * diagonal.max():
             return self
         return self.replace(matrix=diagonal[:, None])
 

@@ -51,8 +51,7 @@ class MatrixFree(Operator):
                 f"this needs the entries of {type(self).__name__}, which are too many for an x of "
                 f"{size:,} numbers. Leave the sampler out"
             )
-        with jax.enable_x64():
-            return np.asarray(jax.jit(type(self).apply)(self, np.eye(size)))
+        return self._once("apply", np.eye(size))
 
     def _leading(self, array: np.ndarray, shape: Shape) -> Self:
         if shape[: array.ndim] != array.shape:

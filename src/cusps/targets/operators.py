@@ -73,16 +73,16 @@ class Operator(Node, ABC):
         """The map applied to one array."""
         x = checks.finite_array("x", x)
         shape = self.output_shape(x.shape)
-        return _once(type(bound := self.bind(x.shape)).apply, bound, x).reshape(shape)
+        return self.bind(x.shape)._once("apply", x.reshape(-1, 1)).reshape(shape)
 
     def back(self, r: np.ndarray, shape: Shape) -> np.ndarray:
         """The adjoint applied to one array, for an x of this shape."""
-        return _once(type(bound := self.bind(shape)).adjoint, bound, r).reshape(shape)
+        return self.bind(shape)._once("adjoint", r.reshape(-1, 1)).reshape(shape)
 
-
-def _once(method: Any, operator: Operator, array: np.ndarray) -> np.ndarray:
-    with jax.enable_x64():
-        return np.array(jax.jit(method)(operator, array.reshape(-1, 1)))
+    def _once(self, method: str, columns: np.ndarray) -> np.ndarray:
+        """A bound operator's method, compiled, from and to NumPy."""
+        with jax.enable_x64():
+            return np.array(jax.jit(getattr(type(self), method))(self, columns))
 
 
 class Composed(Operator):

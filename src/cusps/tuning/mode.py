@@ -1,6 +1,7 @@
 """The mode of an image's posterior, by the primal-dual method of Condat and Vu in its frame."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -30,10 +31,7 @@ def image_mode(target: Target, draws: np.ndarray, lower: float) -> np.ndarray | 
     curvatures = curvatures[0], max(4 * curvatures[1], terms[1].weight.sum() / values[1])
     curvatures = np.array(curvatures)
     frame = fit.frame((first + second) / 2, curvatures, diagonal=lower > -math.inf)
-
-    def stiffness(z: np.ndarray) -> np.ndarray:
-        return frame.pull((curvatures * [0.5, 1]) @ fit.products(frame.stretch(z)))
-
+    stiffness = partial(fit.hessian_times, frame, curvatures * [0.5, 1])
     steps = 1 / largest_eigenvalue(stiffness, first.size), curvatures[1], lower
     fixed = Placed((terms, frame, steps)).on()
     state = frame.centre[:, None], np.zeros((terms[1].offset.size, 1))

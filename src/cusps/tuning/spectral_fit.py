@@ -57,13 +57,17 @@ class SpectralFit:
         spectrum = sum(share * s for share, s in zip(shares, self._spectra, strict=True))
         return SpectralFrame(centre, pixels**-0.5, np.maximum(spectrum, 1e-6) ** -0.5, self.shape)
 
+    def hessian_times(self, frame: Frame, curvatures: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """In the frame's coordinates, when the terms have these curvatures."""
+        return frame.pull(curvatures @ self.products(frame.stretch(z)))
+
     def stiffness(self, frame: Frame, curvatures: np.ndarray) -> float:
         """The largest curvature in z. It is 1 where the frame fits, and more at a blur's border.
 
         Each call takes one more step of the power method, and so follows a frame that changes.
         """
         z = self._stiffest / np.linalg.norm(self._stiffest)
-        self._stiffest = frame.pull(curvatures @ self.products(frame.stretch(z))) + 1e-6 * z
+        self._stiffest = self.hessian_times(frame, curvatures, z) + 1e-6 * z
         return float(np.linalg.norm(self._stiffest))
 
     def _probe(self) -> None:

@@ -9,10 +9,11 @@ import xarray as xr
 from scipy.special import erf, expit
 
 from cusps import checks, terms
-from cusps.models.design import Design, Standard
-from cusps.models.fit import Regression, describe, join_runs, make_trace, predicted
+from cusps.models.design import Design
+from cusps.models.fit import Regression, describe, make_trace, predicted
 from cusps.models.mode import sparse_mode
-from cusps.models.runs import open_runs
+from cusps.models.runs import join_runs, open_runs
+from cusps.models.standard import Standard
 from cusps.targets.target import Target
 from cusps.targets.term import Elementwise
 from cusps.targets.unknown import unknown

@@ -7,10 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from cusps import checks, terms
-from cusps.models.design import Design, Standard
-from cusps.models.fit import Regression, describe, join_runs, make_trace, predicted
-from cusps.models.runs import open_runs, unpack
+from cusps.models.design import Design
+from cusps.models.fit import Regression, describe, make_trace, predicted
+from cusps.models.runs import join_runs, open_runs, unpack
 from cusps.models.sandwich import Sandwich, covariance_of, with_covariance
+from cusps.models.standard import Standard
 from cusps.targets.piecewise import smoothed_ramp
 from cusps.targets.target import Target
 from cusps.targets.unknown import unknown

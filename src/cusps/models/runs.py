@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from cusps.run.driver import Notes, drive, warn
@@ -66,3 +67,23 @@ def open_runs(options: dict[str, Any]) -> Iterator[Runs]:
         )
     with Options(**options, in_memory=True).opened() as opened:
         yield Runs(opened)
+
+
+def join_runs(traces: list[xr.DataTree]) -> tuple[list[dict[str, np.ndarray]], dict[str, Any]]:
+    """Several runs' draws, thinned evenly to the shortest; and their joint verdict."""
+    length = min(trace["posterior"].sizes["draw"] for trace in traces)
+    draws = []
+    for trace in traces:
+        total = trace["posterior"].sizes["draw"]
+        kept = slice(None) if total == length else np.arange(length) * total // length
+        draws.append(
+            {str(name): a.values[:, kept] for name, a in trace["posterior"].data_vars.items()}
+        )
+    attrs = [trace.attrs for trace in traces]
+    return draws, {
+        "sampler": ", ".join(sorted({a["sampler"] for a in attrs})),
+        "accuracy": attrs[0]["accuracy"],
+        "converged": min(a["converged"] for a in attrs),
+        "ess": min(a["ess"] for a in attrs),
+        "r_hat": max(a["r_hat"] for a in attrs),
+    } | {name: attrs[0][name] for name in ("seed", "device", "precision")}

@@ -11,8 +11,8 @@ import xarray as xr
 from cusps import checks, terms
 from cusps.errors import ConvergenceWarning
 from cusps.models.design import clean_column
-from cusps.models.fit import join_runs, make_trace, store_table
-from cusps.models.runs import Outcome, Runs, open_runs, unpack
+from cusps.models.fit import make_trace, store_table
+from cusps.models.runs import Outcome, Runs, join_runs, open_runs, unpack
 from cusps.models.trend_fit import TrendFit, as_numbers, differences, positions_of
 from cusps.samplers.gibbs import Gibbs
 from cusps.targets.frame import DENSE_LIMIT

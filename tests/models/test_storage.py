@@ -1,3 +1,4 @@
+import gzip
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import xarray
 from scipy import stats
 
 import cusps
+from cusps.models.packing import store_table
+from cusps.models.trend_fit import positions_of
 
 RANDOM = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RANDOM.normal(size=90), "cost in $ / $": RANDOM.uniform(1, 2, 90)})
@@ -52,6 +55,45 @@ def test_every_stored_format_still_opens(path):
     else:
         expected = pd.read_csv(path.with_suffix(".csv"))
         np.testing.assert_allclose(fit.predict()["mean"], expected["mean"])
+
+
+def released(name, folder):
+    packed = Path(__file__).parents[1] / f"stored/e0bab17/{name}.nc.gz"
+    (folder / "old.nc").write_bytes(gzip.decompress(packed.read_bytes()))
+    return folder / "old.nc"
+
+
+def test_format_1_keeps_its_meaning(tmp_path):
+    table = cusps.load(released("quantiles", tmp_path)).design.table
+    assert ("(counts)" in table, "(weights)" in table) == (True, False)
+    fit = cusps.load(released("clustered", tmp_path))
+    assert fit.design.is_category("day")
+    new = {"x": 0.0, "day": "2024-03-01"}
+    assert fit.predict(new).equals(fit.predict(new | {"day": pd.Timestamp(new["day"])}))
+    with pytest.raises(ValueError, match="never saw"):
+        fit.predict(new | {"day": "2024-03-02"})
+
+
+def test_format_1_with_a_dot_that_is_not_all_stored_columns(tmp_path):
+    """The stored columns include x, which the dot did not stand for."""
+    with xarray.open_datatree(released("lasso", tmp_path), engine="h5netcdf") as stored:
+        trace = stored.load()
+    terms = ["Intercept", "I(x)", *trace.posterior["term"].values[2:]]
+    trace.attrs["formula"] = "y ~ I(x) + . - my id"
+    trace["posterior"] = trace["posterior"].to_dataset().assign_coords(term=terms)
+    trace.to_netcdf(tmp_path / "dot.nc", engine="h5netcdf")
+    assert (
+        cusps.load(tmp_path / "dot.nc").predict().equals(cusps.load(tmp_path / "old.nc").predict())
+    )
+
+
+def test_a_trend_before_1678(tmp_path):
+    years = [f"{year}-01-01" for year in range(1500, 1590)]
+    trace = fitted("trend").trace.copy()
+    trace["constant_data"] = store_table(pd.DataFrame({"(x)": positions_of(years), "y": DATA.y}))
+    trace.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    found = cusps.load(tmp_path / "fit.nc").predict(["1502-01-01"])
+    np.testing.assert_allclose(found, fitted("trend").predict()[2:3])
 
 
 def test_log_likelihoods_are_densities_and_compare_in_arviz():

@@ -1,5 +1,6 @@
 """What all fits share. A fit is a view of its `trace`, which holds everything that it needs."""
 
+import json
 import math
 import os
 from abc import ABC, abstractmethod
@@ -15,13 +16,14 @@ import xarray as xr
 
 from cusps.chains.workers import open_workers
 from cusps.files import replacing
-from cusps.models.design import EXTRA_COLUMNS, Design
+from cusps.models.design import Design
+from cusps.models.packing import read_index, read_table, store_index, store_table
 from cusps.run.diagnostics import measure_each, sorted_quantiles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BLOCK = 64  # quantities at a time
 _MOST_NUMBERS = 5 * 10**8
 
@@ -50,7 +52,13 @@ class Fit(ABC):
     def verdict(self) -> str:
         """One line on how far to trust the fit."""
         attrs, word = self.trace.attrs, "Converged" if self.converged else "NOT converged"
-        return f"{word}: ESS {attrs['ess']:,.0f}, R-hat {attrs['r_hat']:.3f} ({attrs['sampler']})."
+        line = f"{word}: ESS {attrs['ess']:,.0f}, R-hat {attrs['r_hat']:.3f} ({attrs['sampler']})."
+        return f"{line} {attrs['problem']}" if attrs.get("problem") else line
+
+    @property
+    def remarks(self) -> list[str]:
+        """Paragraphs to be read between the summary and the verdict."""
+        return []
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
@@ -65,7 +73,7 @@ class Fit(ABC):
             self.trace.to_netcdf(partial, engine="h5netcdf")
 
     def __repr__(self) -> str:
-        return f"{self.title}\n\n{as_text(self.summary())}\n\n{self.verdict}"
+        return "\n\n".join([self.title, as_text(self.summary()), *self.remarks, self.verdict])
 
 
 class TableFit(Fit):
@@ -77,6 +85,10 @@ class TableFit(Fit):
     @abstractmethod
     def _pointwise(self) -> xr.DataArray: ...
 
+    def _log_density(self) -> xr.DataArray:
+        """`_pointwise`, on the scale of the data's own response."""
+        return self._pointwise()
+
     def log_likelihood(self) -> xr.DataTree:
         """A copy of `trace` with the pointwise log-likelihood, for ArviZ's `loo` and `compare`."""
         posterior, rows = self._posterior, self.trace["constant_data"].sizes["row"]
@@ -84,7 +96,7 @@ class TableFit(Fit):
         if numbers > _MOST_NUMBERS:
             raise MemoryError(f"the pointwise log-likelihood would take {8 * numbers / 1e9:.0f} GB")
         trace = self.trace.copy()
-        trace["log_likelihood"] = xr.Dataset({"y": self._pointwise()})
+        trace["log_likelihood"] = xr.Dataset({"y": self._log_density()})
         return trace
 
 
@@ -102,23 +114,34 @@ class Regression(TableFit):
         super().__init__(trace)
         if design is not None:
             trace.attrs |= {"formula": design.formula.text, "rows_dropped": design.dropped}
-            trace["constant_data"] = store_table(design.table)
+            dot = json.dumps(design.formula.dot)
+            trace["constant_data"] = store_table(design.table).assign_attrs(dot=dot)
+            trace["row_labels"] = store_index(design.index)
             self.design = design
 
     @cached_property
     def design(self) -> Design:
-        table = read_table(self.trace["constant_data"])
-        own = [name for name in table.columns if name not in EXTRA_COLUMNS]
-        extra = {name[1:-1]: table[name] for name in table.columns if name not in own}
-        design = Design(self.trace.attrs["formula"], table[own], extra, saved=True)
+        stored, index = self.trace["constant_data"], read_index(self.trace["row_labels"])
+        dot = json.loads(stored.attrs["dot"])
+        design = Design.restore(self.trace.attrs["formula"], dot, read_table(stored), index)
         if design.names != list(self._posterior["term"].values):
             raise ValueError("the formula and data in this fit do not give its terms")
         return design
 
     def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
-        return (
-            (self.design.X, self.design.table.index) if data is None else self.design.matrix(data)
-        )
+        return (self.design.X, self.design.index) if data is None else self.design.matrix(data)
+
+    @property
+    def _multiplicity(self) -> np.ndarray | float:
+        """How many times each row counts in the likelihood."""
+        return 1.0
+
+    def _log_density(self) -> xr.DataArray:
+        values = self._pointwise()
+        if "positive" not in self.trace.attrs:  # A class has a probability, which no scale alters.
+            values += self.design.log_jacobian
+        values *= self._multiplicity
+        return values
 
 
 def make_trace(
@@ -162,30 +185,3 @@ def predicted(X: np.ndarray, coefficients: np.ndarray, link: Any = lambda a: a) 
     draws = coefficients.reshape(-1, coefficients.shape[-1])
     draws = draws[:: max(len(draws) // 4096, 1)].T.copy()
     return intervals(lambda rows: link(X[rows] @ draws), len(X))
-
-
-def store_table(table: pd.DataFrame) -> xr.Dataset:
-    """Columns go by number, since netCDF restricts names. Text is stored as codes and levels."""
-    stored = xr.Dataset()
-    for number, (name, column) in enumerate(table.items()):
-        values = column.to_numpy()
-        if column.dtype.kind not in "biufM":
-            category = column.astype("category").cat
-            values = category.codes.to_numpy()
-            stored[f"levels_{number}"] = (f"level_{number}", np.array(category.categories, str))
-        stored[f"column_{number}"] = ("row", values, {"name": name})
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            stored[f"column_{number}"].attrs["in_order"] = 1
-    return stored
-
-
-def read_table(stored: Any) -> pd.DataFrame:
-    columns = {}
-    for number in range(sum(str(key).startswith("column_") for key in stored.data_vars)):
-        array = stored[f"column_{number}"]
-        values: Any = array.values
-        if f"levels_{number}" in stored:
-            values = pd.Categorical.from_codes(values, stored[f"levels_{number}"].values.tolist())
-            values = values if "in_order" in array.attrs else values.astype(object)
-        columns[array.attrs["name"]] = values
-    return pd.DataFrame(columns)

@@ -9,6 +9,7 @@ import xarray as xr
 from cusps.models.fit import FORMAT_VERSION
 from cusps.models.image_fit import ImageFit
 from cusps.models.lasso import LassoFit
+from cusps.models.migration import migrate
 from cusps.models.quantile import QuantileFit
 from cusps.models.trend import TrendFit
 
@@ -30,4 +31,5 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path} is netCDF, but not a fit saved by cusps")
     if found > FORMAT_VERSION or trace.attrs["model"] not in _KINDS:
         raise ValueError(f"{path} was saved by a later cusps (format {found}); upgrade to open it")
+    migrate(trace)
     return _KINDS[trace.attrs["model"]](trace)

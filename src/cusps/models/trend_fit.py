@@ -1,5 +1,6 @@
 """The result of `cusps.trend_filter`, and the places along a series."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import xarray as xr
 from scipy import sparse
 
 from cusps import checks
-from cusps.models.fit import TableFit, describe, intervals, read_table
+from cusps.models.dates import as_days, read_dates
+from cusps.models.fit import TableFit, describe, intervals
+from cusps.models.packing import read_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,22 +21,14 @@ _PLOTTED = 12
 
 def positions_of(x: Any) -> pd.Series:
     """Floats, or dates without a time zone."""
-    x = pd.Series(x).reset_index(drop=True)
-    if isinstance(x.dtype, pd.PeriodDtype):
-        x = x.dt.to_timestamp()
-    if x.dtype.kind in "iuf":
-        return x.astype(float)
-    try:
-        return pd.to_datetime(x, format="ISO8601", utc=True).dt.tz_localize(None)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"x must hold numbers or dates such as 2024-01-31, not {x.iloc[0]!r}"
-        ) from None
+    x = pd.Series(x).reset_index(drop=True).infer_objects()
+    if x.dtype.kind in "iufm":
+        return as_days(x).astype(float)
+    return read_dates(x.rename(x.name or "x"))
 
 
 def as_numbers(x: pd.Series) -> np.ndarray:
-    days = (x - pd.Timestamp(0)) / pd.Timedelta(days=1) if x.dtype.kind == "M" else x
-    return checks.finite_array("x", days)
+    return checks.finite_array("x", as_days(x))
 
 
 def differences(x: np.ndarray, order: int) -> Any:
@@ -142,7 +137,7 @@ class TrendFit(TableFit):
         }
         return plot_curves(panels, "", "")
 
-    @property
+    @cached_property
     def _data(self) -> pd.DataFrame:
         return read_table(self.trace["constant_data"])
 

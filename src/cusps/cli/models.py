@@ -16,6 +16,20 @@ Data = Annotated[
 Formula = Annotated[str, typer.Argument(help='Such as "log(wage) ~ education + region".')]
 
 
+def _table(path: Path, formula: str, *others: str | None, clusters: str | None = None) -> Any:
+    """The file, with the formula's categories and the clusters' labels as they are typed."""
+    from cusps.cli.tables import read
+    from cusps.models.formula import Formula, names_in
+
+    def codes(columns: list[str]) -> set[str]:
+        parsed = Formula(formula, columns, lambda names: [n for n in names if n not in extra])
+        labels = {clusters} - {*parsed.columns, *parsed.response_columns}
+        return {name for name in parsed.codes | labels if name and name not in others}
+
+    extra = [name for name in (*others, clusters) if name]
+    return read(path, [*names_in(formula), *extra], codes)
+
+
 @fitting()
 def quantile(
     options: dict[str, Any],
@@ -26,7 +40,10 @@ def quantile(
         typer.Option(help="A quantile between 0 and 1; repeatable. Default 0.5."),
     ] = None,
     weights: Annotated[
-        str | None, typer.Option(help="A column: how often each row counts.")
+        str | None, typer.Option(help="A column of sampling weights, whose scale does not matter.")
+    ] = None,
+    counts: Annotated[
+        str | None, typer.Option(help="A column: how many rows each row stands for.")
     ] = None,
     clusters: Annotated[
         str | None, typer.Option(help="A column that marks dependent rows.")
@@ -34,11 +51,10 @@ def quantile(
     penalty: Annotated[float, typer.Option(help="The weight of an L1 penalty.")] = 0.0,
 ) -> Answer:
     """Quantile regression, with calibrated intervals."""
-    from cusps.cli.tables import read
-
     levels: Any = tau if tau and len(tau) > 1 else (tau or [0.5])[0]
-    table = read(data, f"{formula} {weights or ''} {clusters or ''}")
+    table = _table(data, formula, weights, counts, clusters=clusters)
     options |= {"weights": weights, "clusters": clusters, "penalty": penalty}
+    options |= {} if counts is None else {"counts": counts}
     fit = cusps.quantile_regression(formula, table, levels, **options)
     return Answer(fit, fit.summary())
 
@@ -58,10 +74,8 @@ def lasso(
     ridge: Annotated[float, typer.Option(help="The elastic net's quadratic part.")] = 0.0,
 ) -> Answer:
     """The Bayesian lasso. "y ~ ." uses every other column."""
-    from cusps.cli.tables import read
-
     options |= {"loss": loss, "groups": groups, "ridge": ridge}
-    fit = cusps.lasso(formula, read(data, formula), penalty, **options)
+    fit = cusps.lasso(formula, _table(data, formula), penalty, **options)
     return Answer(fit, fit.summary())
 
 
@@ -80,18 +94,18 @@ def trend(
     monotone: Annotated[str | None, typer.Option(help="increasing or decreasing.")] = None,
 ) -> Answer:
     """Trend filtering of one or several series."""
-    from cusps.cli.tables import dates, read
-    from cusps.models.formula import require_column
+    from cusps.cli.tables import read
+    from cusps.models.columns import require_column
 
     if change is not None and not change > 0:
         raise ValueError(f"--change must be positive, not {change:g}")
-    table = read(data, " ".join([*columns, x or ""]))
-    for name in [*columns, *([x] if x else [])]:
-        require_column(name, list(table.columns))
+    table = read(data, names := [*columns, *([x] if x else [])])
+    for name in names:
+        require_column(name, table.columns)
     if not x and table.attrs["empty_rows"]:
         raise ValueError("the file has empty rows, which may or may not be gaps; name --x")
     y = table[columns if len(columns) > 1 else columns[0]]
-    fit = cusps.trend_filter(y, dates(table[x]) if x else None, order, monotone=monotone, **options)
+    fit = cusps.trend_filter(y, table[x] if x else None, order, monotone=monotone, **options)
     more = {"change_probability": fit.change_probability(change)} if change else {}
     return Answer(fit, fit.summary().assign(**more))
 
@@ -107,19 +121,22 @@ def predict(
 ) -> None:
     """Predict from a saved fit, as predictions.csv in --out or else on the screen."""
     from cusps.cli import tables
-    from cusps.models.formula import require_column
+    from cusps.models.columns import require_column
 
     claim(out, ["predictions.csv"], overwrite)
     model = cusps.load(fit / "fit.nc" if fit.is_dir() else fit)
     if not hasattr(model, "predict"):
         raise ValueError(f"{fit} is a restored image, which predicts nothing")
-    table = tables.read(data, x or model.trace.attrs.get("formula", ""))
     if model.model == "trend filter":
         if x is None:
             raise ValueError("name the column of x with --x")
-        require_column(x, list(table.columns))
-        result = model.predict(tables.dates(table[x]))
+        table = tables.read(data, [x])
+        require_column(x, table.columns)
+        result = model.predict(table[x])
     else:
+        fitted, names = model.design.table, model.design.formula.columns
+        texts = {name for name in names if fitted[name].dtype.kind == "O"}
+        table = tables.read(data, names, lambda _: texts)
         result = model.predict(table).rename_axis("row")
     if empty := result.isna().all(axis=1).sum():
         print(f"Warning: {empty:,} rows lack a value, and have no prediction.", file=sys.stderr)

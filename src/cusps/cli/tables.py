@@ -3,55 +3,128 @@
 import csv
 import re
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+from cusps.models.columns import plain_name
 
 _HEAD = 200  # lines that are looked at for the layout
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it may be a decimal mark.
+# pandas would also take "None" for missing, which is a common category.
+_MISSING: Any = {
+    "keep_default_na": False,
+    "na_values": ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"],
+}
+# The columns' names, and what reads the rows given the places of the columns to be kept as typed.
+_Opened = tuple[list[str], Callable[[set[int]], pd.DataFrame]]
 
 
-def read(path: Path, mentioned: str = "") -> pd.DataFrame:
+def read(
+    path: Path,
+    mentioned: Iterable[str] = (),
+    codes: Callable[[list[str]], Collection[str]] = lambda _: (),
+) -> pd.DataFrame:
     """The table, indexed by row from 1, without its title or its empty rows and columns.
 
-    A column that is `mentioned` only in another letter case takes that spelling.
+    A column that is `mentioned` only in another letter case takes that spelling. `codes` says which
+    of the columns stay as typed, so that 1.1 is not 1.10.
     """
     suffix = path.suffix.lower()
     if suffix == ".xls":
         raise ValueError(f"{path} is in the old Excel format; save it as xlsx or CSV")
-    try:
-        if suffix in (".parquet", ".pq"):
-            table = pd.read_parquet(path)
-            table = table.reset_index(drop=table.index.names == [None])
-        else:
-            table = _read_excel(path) if suffix in (".xlsx", ".xlsm") else _read_text(path)
-    except UnicodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    except Exception as error:  # Each reader has its own kinds.
-        raise ValueError(f"cannot read {path}: {error}".strip()) from None
-    table = table.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
-    table = table.dropna(how="all")
+    with _reading(path):
+        names, read_rows = _OPENERS.get(suffix, _open_text)(path)
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"two columns are named {twice[0]!r}")
+    names = _respelled(names, mentioned)
+    typed = set(codes(names))
+    with _reading(path):
+        table = read_rows({place for place, name in enumerate(names) if name in typed})
+        table = table.set_axis(names, axis=1).reset_index(drop=True).dropna(how="all")
     table = table.loc[
         :, ~(table.columns.str.startswith("Unnamed: ") & table.isna().all().to_numpy())
     ]
     if table.empty:
         raise ValueError(f"{path} has no rows of data")
-    if re.match(
-        r"\s*(grand |sub)?(totals?|sum|average)\b", str(table.iloc[-1].dropna().iloc[0]), re.I
-    ):
+    if _ends_in_total(table):
         raise ValueError(f"the last row of {path} looks like a total, not data; delete it")
     table.attrs["empty_rows"] = table.index[-1] - table.index[0] >= len(table)
-    cases = Counter(table.columns.str.lower())
-    respelled = {}
-    for name in table.columns:
-        spellings = set(re.findall(rf"(?<![\w.]){re.escape(name)}(?![\w.(])", mentioned, re.I))
-        if len(spellings) == 1 and cases[name.lower()] == 1:
-            respelled[name] = spellings.pop()
-    return table.rename(columns=respelled).set_axis(range(1, len(table) + 1))
+    return table.set_axis(range(1, len(table) + 1))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    except Exception as error:  # Each reader has its own kinds.
+        raise ValueError(f"cannot read {path}: {error}".strip()) from None
+
+
+def _names(cells: Iterable[Any]) -> list[str]:
+    """A column without a name is called as pandas calls it, so a design knows row names by it."""
+    names = [str(cell).strip() for cell in cells]
+    taken = set(names)
+    for place, name in enumerate(names):
+        if not name:
+            spare = (f"Unnamed: {place}" + (f".{n}" if n else "") for n in range(len(names)))
+            names[place] = next(name for name in spare if name not in taken)
+    return names
+
+
+def _respelled(names: list[str], mentioned: Iterable[str]) -> list[str]:
+    spellings = defaultdict(set)
+    for name in mentioned:
+        spellings[plain_name(name).lower()].add(name)
+    keys = [plain_name(name).lower() for name in names]
+    cases = Counter(keys)
+    return [
+        spellings[key].pop() if len(spellings[key]) == 1 == cases[key] else name
+        for name, key in zip(names, keys, strict=True)
+    ]
+
+
+def _ends_in_total(table: pd.DataFrame) -> bool:
+    """A last row with such a label is data, unless the other rows bear out that it sums them up."""
+    last = table.iloc[-1].dropna()
+    last = last[[isinstance(cell, str) for cell in last]]
+    word = r"\s*(?:(?:grand |sub-?)?totals?|sum|(average|mean))\b"
+    found = [(name, match) for name, cell in last.items() if (match := re.match(word, cell, re.I))]
+    if not found or len(table) == 1:
+        return False
+    name, label = found[0]
+    others = table[name].iloc[:-1].dropna().astype(str)
+    if (others == last[name]).any():
+        return False
+    if others.empty or others.str.fullmatch(r"[-+\d.,/: ]+").all():  # numbers or dates
+        return True
+    numbers = table.select_dtypes("number").dropna(axis=1, subset=table.index[-1:])
+    numbers = numbers.loc[:, ~numbers.columns.str.startswith("Unnamed: ")].astype(float)
+    above, own = numbers.iloc[:-1], numbers.iloc[-1]
+    if label[1]:
+        shown = [len(f"{value:.15g}".partition(".")[2]) for value in own]
+        rounding = np.minimum(0.51 * 0.1 ** np.array(shown), 0.01 * own.abs()) + 1e-9 * own.abs()
+        return bool(len(own) and ((above.mean() - own).abs() <= rounding).all())
+    larger = (own > 2 * above.max() - above.min()).all() if len(above) > 2 else False
+    return bool(np.isclose(above.sum(), own, rtol=0.01).any() or (len(own) and larger))
+
+
+def _in_order(column: pd.Series) -> pd.Series:
+    """Codes that are all numbers are ordered as numbers: 2 before 10."""
+    levels = sorted(column.dropna().astype(str).unique())
+    numbers = pd.to_numeric(pd.Series(levels, dtype=str).str.replace(",", "."), errors="coerce")
+    if column.dtype.kind != "O" or numbers.hasnans:
+        return column
+    order = [levels[place] for place in numbers.argsort(kind="stable")]
+    return column.map(str, na_action="ignore").astype(pd.CategoricalDtype(order))
 
 
 def _header(rows: Sequence[Sequence[Any]]) -> int:
@@ -59,6 +132,8 @@ def _header(rows: Sequence[Sequence[Any]]) -> int:
     filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
     if not any(filled):
         raise ValueError("it is empty")
+    if _is_above_row_names(rows):
+        return 0
     widest = Counter(
         len(row) for row, count in zip(rows, filled, strict=True) if count
     ).most_common(1)
@@ -73,24 +148,88 @@ def _header(rows: Sequence[Sequence[Any]]) -> int:
         following = next(n for n in range(number + 1, len(rows)) if filled[n])
         if not any(re.fullmatch(r"[-+\d.,eE ]*\d", str(cell)) for cell in rows[following]):
             number = following
-    names = [str(cell).strip() for cell in rows[number] if str(cell).strip()]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"two columns are named {twice[0]!r}")
     return number
 
 
-def _read_text(path: Path) -> pd.DataFrame:
+def _is_above_row_names(rows: Sequence[Sequence[Any]]) -> bool:
+    """Whether the first row is as short as a title only because the rows' names have no heading."""
+    if [len(row) for row in rows[:2]] == [1, 2] and rows[0][0]:
+        return bool(re.fullmatch(r"\d+", rows[1][0]) or re.fullmatch(r"-?\d*\.\d+", rows[1][1]))
+    return bool(re.fullmatch("0+11+", "".join("1" if str(cell) else "0" for cell in rows[0])))
+
+
+def _open_text(path: Path) -> _Opened:
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _HEAD))
+    separator = _separator(lines)
+    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    header = _header(rows)
+    body = [row for row in rows[header + 1 :] if row]
+    cells = rows[header]
+    if body and all(len(row) == len(cells) + 1 for row in body) and any(row[-1] for row in body):
+        _require_row_names(body, separator, quoted=lines[header + 1].startswith('"'))
+        cells = ["", *cells]
+
+    def read_rows(typed: set[int]) -> pd.DataFrame:
+        values = [c.strip() for row in body for place, c in enumerate(row) if place not in typed]
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop extra cells.
+            table = pd.read_csv(
+                path,
+                encoding="utf-8-sig",
+                sep=separator,
+                decimal=_decimal_mark(values, separator),
+                skiprows=header + 1,
+                names=range(len(cells)),
+                index_col=False,
+                dtype=dict.fromkeys(typed, str) or None,
+                skip_blank_lines=False,  # In a file of one column they may be gaps.
+                skipinitialspace=True,
+                low_memory=False,
+                **_MISSING,
+            )
+        return _with_codes(table, typed)
+
+    return _names(cells), read_rows
+
+
+def _with_codes(table: pd.DataFrame, typed: set[int]) -> pd.DataFrame:
+    for place in typed:
+        table[place] = _in_order(table[place].infer_objects())
+    return table
+
+
+def _separator(lines: list[str]) -> str:
+    # R's write.table puts spaces between quoted names, and quotes the name of each row.
+    if re.match(r'"[^"]*"( "[^"]*")+\n|"[^"]*"\n"[^"]*" [^,;|\t]', "".join(lines[:2])):
+        return " "
 
     def fit(separator: str) -> int:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+        try:
+            widths = Counter(n for n in map(len, csv.reader(lines, delimiter=separator)) if n > 1)
+        except csv.Error:  # A wide line, left in one piece, is too long for a field.
+            return 0
         return max(widths.values(), default=0)
 
-    separator = max(_SEPARATORS, key=fit)
-    rows = list(csv.reader(lines, delimiter=separator))
-    header = _header(rows)
-    cells = [cell.strip() for row in rows[header + 1 :] for cell in row]
+    return max(_SEPARATORS, key=fit)
+
+
+def _require_row_names(body: list[list[str]], separator: str, *, quoted: bool) -> None:
+    """R leaves the names of the rows out of the header. Decimal commas would look the same."""
+    firsts = [row[0] for row in body]
+    counting = any(firsts == [str(n + start) for n in range(len(body))] for start in (0, 1))
+    whole = all(re.fullmatch(r"-?\d+", first) for first in firsts)
+    split = separator == "," and whole and not any("." in cell for row in body for cell in row)
+    measured = any(re.fullmatch(r"-?\d*[.,]\d+", first) for first in firsts)
+    doubtful = measured or (split and not (counting and len(body[0]) > 2))
+    if len(set(firsts)) < len(firsts) or (doubtful and not quoted):
+        raise ValueError(
+            "its rows have one field more than its header, and the first is no name of the row. "
+            "Name every column, and quote numbers that hold the separator"
+        )
+
+
+def _decimal_mark(cells: list[str], separator: str) -> str:
     commas = [cell for cell in cells if re.fullmatch(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?", cell)]
     # "1,234" alone could be a thousand, so it stays text and is named later.
     decimal = "," if any(not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", c) for c in commas) else "."
@@ -101,58 +240,43 @@ def _read_text(path: Path) -> pd.DataFrame:
             f"the point in {points[0]!r} may mark thousands or decimals. Save numbers with one "
             "decimal mark and no thousands separator"
         )
-    options: Any = {"sep": separator, "decimal": decimal, "skiprows": header, "index_col": False}
-    options["skip_blank_lines"] = False  # In a file of one column they may be gaps.
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop the extra cells.
-        return pd.read_csv(
+    return decimal
+
+
+def _open_excel(path: Path) -> _Opened:
+    heads = pd.read_excel(
+        path, None, header=None, nrows=_HEAD, dtype=object, engine="openpyxl", na_filter=False
+    )
+    sheets = [name for name, head in heads.items() if not head.empty]
+    if len(sheets) != 1:
+        raise ValueError(f"it must have one sheet with data, but has {sheets}")
+    rows = heads[sheets[0]].to_numpy().tolist()
+    header = _header(rows)
+
+    def read_rows(typed: set[int]) -> pd.DataFrame:
+        table = pd.read_excel(
             path,
-            encoding="utf-8-sig",
-            skipinitialspace=True,
-            low_memory=False,
-            **options,
+            sheets[0],
+            header=header,
+            names=range(len(rows[header])),
+            dtype=dict.fromkeys(typed, object),
+            engine="openpyxl",
             **_MISSING,
         )
+        return _with_codes(table, typed)
+
+    return _names(rows[header]), read_rows
 
 
-# pandas would also take "None" for missing, which is a common category.
-_MISSING: Any = {
-    "keep_default_na": False,
-    "na_values": ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"],
-}
+def _open_parquet(path: Path) -> _Opened:
+    table = pd.read_parquet(path)
+    named = [name for name in table.index.names if name is not None and name not in table]
+    table = table.reset_index(named) if named else table
+    return _names(table.columns), lambda _: table
 
 
-def _read_excel(path: Path) -> pd.DataFrame:
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        heads = pd.read_excel(book, None, header=None, nrows=_HEAD, dtype=object)
-        sheets = [name for name, head in heads.items() if not head.empty]
-        if len(sheets) != 1:
-            raise ValueError(f"it must have one sheet with data, but has {sheets}")
-        header = _header(heads[sheets[0]].fillna("").to_numpy().tolist())
-        return pd.read_excel(book, sheets[0], header=header, **_MISSING)
-
-
-def dates(column: pd.Series) -> pd.Series:
-    """A column of text as dates, unless day and month could be either way round."""
-    if column.dtype.kind in "iufM":
-        return column
-    text, readings = column.astype(str).str.strip().where(column.notna()), []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        for options in {"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}:
-            read = pd.to_datetime(text, errors="coerce", utc=True, **options)
-            if read.notna().equals(text.notna()):
-                if "format" in options:
-                    return read
-                readings.append(read)
-    if not readings:
-        raise ValueError(f"column {column.name!r} must hold numbers, or dates all spelled one way")
-    if not readings[0].equals(readings[-1]):
-        value = text[readings[0] != readings[-1]].iloc[0]
-        raise ValueError(
-            f"the date {value!r} could be day first or month first; write dates as 2024-01-31"
-        )
-    return readings[0]
+_OPENERS = {".parquet": _open_parquet, ".pq": _open_parquet}
+_OPENERS |= {".xlsx": _open_excel, ".xlsm": _open_excel}
 
 
 def write(table: pd.DataFrame, path: Any) -> None:

@@ -285,6 +285,8 @@ def test_nothing_unseen_passes(term, new, message):
         ("y ~ x + Intercept", "names both a term and a column"),
         ("y ~ log(z) + `log(z)`", "both a column and an expression"),
         ("y ~ x + typo", "'2024-02-30'.*write C"),
+        ("y ~ x + nothing", "'nothing' is empty"),
+        ("y ~ stop", "differ only in"),
         ("y ~ x | z", "single part"),
         ("y ~ x +", "cannot read the formula"),
         ("y ~ I(9**9**9 * x)", "cannot compute"),
@@ -292,8 +294,9 @@ def test_nothing_unseen_passes(term, new, message):
 )
 def test_slips_are_named(formula, message):
     typo = ["2024-02-30", *["2024-02-28", "2024-02-29"] * ROWS][:ROWS]
+    more = {"Intercept": DATA.z, "log(z)": DATA.x, "nothing": None, "stop": ["a", "a."] * 24}
     with pytest.raises(ValueError, match=message):
-        Design(formula, DATA.assign(Intercept=DATA.z, typo=typo, **{"log(z)": DATA.x}))
+        Design(formula, DATA.assign(typo=typo, **more))
 
 
 def test_labels_of_clusters_are_codes():

@@ -159,9 +159,10 @@ def _interpret(text: pd.Series) -> pd.Series:
             f"column {text.name!r} looks like numbers, but holds {names[numbers.isna()].iloc[0]!r}"
             f". Correct or blank such values, or write C({text.name}) if it is a category"
         )
-    if (twice := names.str.lower().duplicated(keep=False)).any():
+    plain = names.map(lambda name: plain_name(name).lower().removesuffix("."))
+    if (twice := plain.duplicated(keep=False)).any():
         raise ValueError(
-            f"column {text.name!r} has categories that differ only in case: "
+            f"column {text.name!r} has categories that differ only in case, width or a full stop: "
             f"{sorted(names[twice])[:4]}. Unify them, or write C({text.name})"
         )
     return text

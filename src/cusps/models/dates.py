@@ -17,6 +17,7 @@ _IN_WORDS = rf"(?i:(?:[a-z]+,? )?(?:{_DAY}[-/. ]*{_MONTH}[-/, ]*|{_MONTH}[-/ ]*{
 _DATE = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}|\d{{8}}T\d+Z?|{_EITHER_WAY}|{_IN_WORDS}{_YEAR}{_TIME}"
     rf"|\d{{4}}[-/](?:0[1-9]|1[0-2])|\d{{4}}-?Q[1-4]|(?i:{_MONTH})[-/, ]*\d{{4}}"
+    rf"|\d{{4}}[-/ ](?i:{_MONTH})(?:[-/ ]\d\d?{_TIME})?|(?i:[a-z]+ {_MONTH}) +\d\d?{_TIME} \d{{4}}"
 )
 
 
@@ -28,7 +29,7 @@ def look_like_dates(spellings: pd.Series) -> bool:
         return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 
     seasons = len(spellings) > 1 and all(map(is_season, spellings))
-    return not seasons and spellings.str.fullmatch(_DATE).mean() > 0.5
+    return not seasons and spellings.str.fullmatch(rf"{_DATE}|(?i:{_MONTH})-\d\d").mean() > 0.5
 
 
 def read_dates(column: pd.Series) -> pd.Series:
@@ -42,7 +43,8 @@ def read_dates(column: pd.Series) -> pd.Series:
         )
     text = column.astype(str).str.strip()
     text = text.where(column.notna() & (text != ""))
-    dates = pd.to_datetime(text.where(text.str.contains(r"\d")), **_options("ISO8601"))
+    # pandas would read "now" and "today" from the clock.
+    dates = _dates(text.where(text.str.contains(r"\d", na=False)), "ISO8601")
     if dates.count() < text.count():
         codes, spellings = pd.factorize(text)
         dates = _read_spellings(pd.Series(spellings), column.name).reindex(codes)
@@ -58,13 +60,14 @@ def as_days(column: pd.Series) -> pd.Series:
     return pd.Series(since / np.timedelta64(1, "D"), column.index, name=column.name)
 
 
-def _options(form: str) -> dict[str, object]:
-    return {"format": form, "errors": "coerce", "utc": True}
+def _dates(text: pd.Series, form: str) -> pd.Series:
+    return pd.to_datetime(text, format=form, errors="coerce", utc=True)
 
 
 def _read_spellings(text: pd.Series, name: object) -> pd.Series:
     # Without a whole date, the parser would take what is missing from the calendar or the clock.
-    whole = text.where(text.str.fullmatch(rf"{_DATE}|\d\d?[-/]\d{{4}}"))
+    whole = text.str.replace(r"^(\d\d?:\d\d)", r"1970-01-01 \1", regex=True)
+    whole = whole.where(whole.str.fullmatch(rf"{_DATE}|\d\d?[-/]\d{{4}}"))
     whole = whole.str.replace(
         rf"^(\d\d?[-/.] ?\d\d?[-/.] ?|{_IN_WORDS})(\d\d)({_TIME})$", _with_century, regex=True
     )
@@ -92,7 +95,7 @@ def _parse(text: pd.Series) -> pd.Series:
     swapped = text.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)", na=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of time zones that it does not know
-        return pd.to_datetime(text.mask(swapped), **_options("mixed"))
+        return _dates(text.mask(swapped), "mixed")
 
 
 def _with_century(date: re.Match[str]) -> str:

@@ -59,11 +59,13 @@ class Design:
                 )
             columns[f"({name})"] = pd.Series(np.asarray(values))
         complete, gaps = _complete(columns, len(data))
+        listed = ", ".join(gaps[:20]) + (" and others" if len(gaps) > 20 else "")
         if not complete.any():
-            raise ValueError("no row has a value in every column that the model uses")
+            empty = [name for name in gaps if is_missing(columns[name]).all()]
+            cause = f": {empty[0]!r} is empty" if empty else ""
+            raise ValueError(f"no row has a value in every column that the model uses{cause}")
         self.dropped = int((~complete).sum())
         if self.dropped:
-            listed = ", ".join(gaps[:20]) + (" and others" if len(gaps) > 20 else "")
             message = (
                 f"Dropped {self.dropped:,} of {len(data):,} rows for missing values in {listed}."
             )
@@ -88,6 +90,7 @@ class Design:
             [*dot, *table.columns],
             lambda names: list(filter(set(dot).__contains__, names)),
         )
+        design.dropped = 0
         design._build(table, index, vet=False)
         return design
 
@@ -101,6 +104,7 @@ class Design:
         self._require_room(values)
         terms = formula.terms
         labels = [[factor.label for factor in term] for term in terms]
+        # A table may bring the intercept along as a column of its own.
         if ["1"] in labels and ["Intercept"] in labels and (table["Intercept"] == 1).all():
             terms = [t for t, label in zip(terms, labels, strict=True) if label != ["Intercept"]]
         with warnings.catch_warnings():

@@ -103,7 +103,7 @@ class Formula:
             shown = ast.unparse(meaning)
         elif name == ".":
             return _DOT + (piece["call"] or "")
-        elif piece["call"] or not (name or piece["quoted"]):
+        elif piece["call"] or (name is None and piece["quoted"] is None):
             return piece[0]
         elif name in CONTRASTS and name not in self._available:
             meaning, shown = _syntax(f"{name}()"), name

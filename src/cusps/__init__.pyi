@@ -23,8 +23,8 @@ from .samplers.moreau import MYULA as MYULA
 from .samplers.moreau import SKROCK as SKROCK
 from .samplers.proximal import Proximal as Proximal
 from .samplers.ula import ULA as ULA
-from .targets.foreign import from_numpyro as from_numpyro
-from .targets.foreign import from_pymc as from_pymc
 from .targets.function import LogDensity as LogDensity
 from .targets.function import Potential as Potential
+from .targets.numpyro_model import from_numpyro as from_numpyro
+from .targets.pymc_model import from_pymc as from_pymc
 from .targets.unknown import unknown as unknown

@@ -46,3 +46,9 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     if not whole or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def seed(value: Any) -> int:
+    """A result records a seed that is too long for netCDF as its digits, so those are one too."""
+    digits = isinstance(value, str) and value.isdecimal()
+    return count("seed", int(value) if digits else value, least=0)

@@ -34,6 +34,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
             self.result_ = None
         else:
             self.result_ = self._sample(table, ess=self.ess, seed=seed)
+            if self.result_.trace.attrs["interrupted"]:
+                raise KeyboardInterrupt  # or else a grid search would go on to its next fit
             draws = self.result_.trace["posterior/coefficients"]
             means = draws.mean(["chain", "draw"]).values.ravel()
         self.intercept_, self.coef_ = float(means[0]), means[1:]

@@ -10,6 +10,11 @@ import jax
 DOUBLE = ContextVar("double", default=True)
 
 
+def of_jax() -> bool:
+    """Whether JAX works in double precision here and now."""
+    return bool(jax.config.read("jax_enable_x64"))
+
+
 def applied() -> Any:
     """A context, or a decorator, under which JAX works in the current run's precision."""
     return jax.enable_x64(DOUBLE.get())

@@ -16,14 +16,14 @@ def kinked(z):
     return (jnp.abs(z) + z**4 / 4).sum(0), jnp.sign(z) + z**3
 
 
-kinked.walls = None
+kinked.walls, kinked.has_support = None, False
 
 
 @jax.jit
 def flow(point, frequency, steps=3):
     z, p = point[:2, None], point[2:, None]
     kernel = Hamiltonian(0.0, 0, frequency)
-    end, p = kernel.trajectory(kinked, State(z, *kinked(z)), p, jnp.array([0.2]), steps)
+    end, p, _ = kernel.trajectory(kinked, State(z, *kinked(z)), p, jnp.array([0.2]), steps)
     return jnp.concatenate([end.position, -p])[:, 0]
 
 

@@ -26,6 +26,7 @@ _MOST_KEPT = 2048  # draws a chain
 class Bias:
     value: float
     error: float  # the standard error of `value`
+    each: np.ndarray  # the same for each coordinate's own law, with its standard error added
     position: np.ndarray  # where the coarse chains ended
 
 
@@ -53,23 +54,25 @@ def measure_bias(
     whole = _extrapolate(levels)
     eighths = np.arange(CHAINS) % 8
     jackknife = [_extrapolate(levels[eighths != left_out]) for left_out in range(8)]
-    return Bias(whole / grown, math.sqrt(7 * np.var(jackknife)) / grown, chains.position)
+    value, error = whole / grown, np.sqrt(7 * np.var(jackknife, axis=0)) / grown
+    return Bias(float(value[0]), float(error[0]), (value + error)[1:], chains.position)
 
 
-def _extrapolate(levels: np.ndarray) -> float:
-    """From the coarse chain to the diffusion, given (chain, draw, level, coordinate)."""
-    coarse, middle, fine = np.moveaxis(levels, 2, 0)
+def _extrapolate(levels: np.ndarray) -> np.ndarray:
+    """From the coarse chain to the diffusion, given (chain, draw, level, coordinate): the distance
+    of the whole, and then that of each coordinate."""
+    coarse, middle, fine = np.moveaxis(levels.reshape(-1, *levels.shape[2:]), 1, 0)
 
-    def distance(a: np.ndarray, b: np.ndarray) -> float:
-        return math.sqrt(((a - b) ** 2).sum(-1).mean())
+    def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.sqrt(((a - b) ** 2).mean(0))
 
     # Each refinement shrinks the error by this factor: order 1 at best, and 1/4 by the theorem.
-    shrink = distance(middle, fine) / (distance(coarse, middle) + 1e-300)
-    shrink = min(max(shrink, 1 / 3), 3**-0.25)
-    measured = distance(coarse, fine)
-    if levels.shape[-1] == 1:
-        # Across a kink paths part at order 3/4 but laws at order 1, so the bound grows loose. On a
-        # line, sorting gives the best coupling; it is doubled so as still to err high.
-        ordered = np.sort(coarse, axis=None)[:, None], np.sort(fine, axis=None)[:, None]
-        measured = min(measured, 2 * distance(*ordered))
-    return measured / (1 - shrink**2)
+    steps = distances(middle, fine), distances(coarse, middle)
+    later, first = (np.append(np.linalg.norm(step), step) for step in steps)
+    shrink = np.clip(later / (first + 1e-300), 1 / 3, 3**-0.25)
+    coupled = distances(coarse, fine)
+    # Across a kink paths part at order 3/4 but laws at order 1, so the bound grows loose. On a
+    # line, sorting gives the best coupling; it is doubled so as still to err high.
+    each = np.minimum(coupled, 2 * distances(np.sort(coarse, 0), np.sort(fine, 0)))
+    whole = each[0] if each.size == 1 else np.linalg.norm(coupled)
+    return np.append(whole, each) / (1 - shrink**2)

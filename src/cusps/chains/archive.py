@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SAVE_SECONDS = 5.0
 _APPLICATION = int.from_bytes(b"cusp")
 _PART_BYTES = 2**18  # Small parts stay in the processor's cache on their way to the file.
@@ -125,6 +125,7 @@ class Archive:
             elif version > FORMAT_VERSION:
                 raise RuntimeError(f"{self.path} was written by a later cusps; upgrade to open it")
             run(f"PRAGMA user_version = {FORMAT_VERSION}")  # A read-only place fails here, early.
+            self.version: int = FORMAT_VERSION if new else version
             if not new:
                 self._database.rollback()
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cusps.chains.clock import OutOfTime
 from cusps.chains.compiler import Placed, accelerated, device_count
 from cusps.chains.group import Group, Job, Program, Setting
 from cusps.chains.ragged import RaggedGroup
@@ -21,6 +22,7 @@ from cusps.targets.spectral import SpectralFrame
 _CHUNK_SECONDS = 0.25  # Progress, Ctrl-C and the time limit are looked at between chunks.
 _REMOTE_CHUNK_SECONDS = 2.0
 _WORTH_SENDING_SECONDS = 0.1
+_OPERATIONS_A_SECOND = 5e10  # about the most that a core does
 
 # Takes some chains, the number of their draws that came before, and their next draws.
 Sink = Callable[[slice, int, Draws], None]
@@ -53,6 +55,7 @@ class Chains:
         kind = RaggedGroup if kernel.ragged else Group
         self._groups = [kind(programs[i % self.devices], key) for i, key in enumerate(keys)]
         self._pace = math.inf  # seconds an iteration
+        self._gradient_seconds = math.inf  # the least that one has taken, for all chains
         self.in_step = True  # unless an error or Ctrl-C cut a chunk short
         workers.while_compiling()
 
@@ -158,7 +161,7 @@ class Chains:
         cluster, finished = self.workers.cluster, []
         remote = cluster and math.inf > most * self._pace > _WORTH_SENDING_SECONDS
         seconds = _REMOTE_CHUNK_SECONDS if remote else _CHUNK_SECONDS
-        chunk = min(max(int(seconds / self._pace), 1), most)
+        chunk = self._in_time(min(max(int(seconds / self._pace), 1), most))
         job, began = Job(chunk, thin, done, as_x, self._limit, self.iterations), time.monotonic()
         results: list[Iterable[Draws]] = (
             cluster.run(self._groups, self._setting, job)
@@ -183,13 +186,38 @@ class Chains:
         self._pace = max(time.monotonic() - began, 1e-4) / chunk
         self.workers.on_advance(chunk)
 
+    def _in_time(self, chunk: int) -> int:
+        """An iteration cannot be broken off, so one that would end too late is not begun."""
+        clock, kernel = self.workers.clock, self.kernel
+        if clock.stopped():
+            raise KeyboardInterrupt
+        solving = 0 if accelerated() else kernel.operations() * self.count / self.devices
+        solving /= _OPERATIONS_A_SECOND
+        if clock.allows(chunk * (solving + kernel.gradients() * self._gradient_seconds)):
+            return chunk
+        if clock.allows():
+            self.evaluate(self.position)  # So far the time may have been the compiler's.
+            longest = solving + kernel.gradients() * self._gradient_seconds
+            if clock.allows(longest):
+                return max(min(chunk, int(clock.left / longest)), 1)
+            gradients = max(group.next_gradients(self._setting) for group in self._groups)
+            if clock.allows(solving + gradients * self._gradient_seconds):
+                return 1
+        raise OutOfTime(self.frame.to_x(self.position))
+
     def _evaluate(self, split: list[np.ndarray]) -> list[list[np.ndarray]]:
+        began = time.monotonic()
+
         def one(index: int) -> list[np.ndarray]:
             program = self._groups[index].program
             found = program.evaluate(self._setting.energy.on(program.device), split[index])
             return [np.asarray(array, float) for array in found]
 
-        return self.workers.map(one, range(len(split)))
+        found = self.workers.map(one, range(len(split)))
+        # The call itself takes up to a millisecond, which a step inside compiled code does not pay.
+        seconds = max(time.monotonic() - began - 1e-3, 1e-9)
+        self._gradient_seconds = min(self._gradient_seconds, seconds)
+        return found
 
     def _split(self, z: np.ndarray) -> list[np.ndarray]:
         """One array of columns a group. Spare lanes repeat the first chains and are never read."""

@@ -6,9 +6,10 @@ go as worker plugins, which the scheduler sends once to every worker, present or
 
 import pickle
 import secrets
+import time
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import cloudpickle
@@ -22,6 +23,7 @@ from cusps.chains.group import Group, Job, Program, Setting
 from cusps.chains.sheet import Draws
 
 _SMALL_BYTES = 2**14
+_ASKING_SECONDS = 0.5  # between a worker's questions about Ctrl-C
 
 
 class _Parcel(distributed.WorkerPlugin):
@@ -77,17 +79,31 @@ class Cluster:
         return [self._parcels[layout], *named]
 
 
-def map_whole(client: Any, function: Callable[..., Any], calls: list[Any]) -> list[Any]:
-    """`function(*call)` for each call, on the workers."""
+def map_whole(
+    client: Any, function: Callable[..., Any], calls: list[Any]
+) -> tuple[list[Any], bool]:
+    """`function(*call, stopped)` for each call, on the workers; and whether Ctrl-C was pressed.
+
+    From then on `stopped()` is true there, and the function is to return what it has.
+    """
+    stop = distributed.Event(client=_checked(client))
     with warnings.catch_warnings():  # Each call has data of its own, so nothing is sent twice.
         warnings.filterwarnings("ignore", "Sending large graph")
         messages = [cloudpickle.dumps(partial(function, *call)) for call in calls]
-        futures = [_checked(client).submit(_call, message, pure=False) for message in messages]
-    return client.gather(futures)
+        futures = [client.submit(_call, message, stop.name, pure=False) for message in messages]
+    try:
+        return client.gather(futures), False
+    except KeyboardInterrupt:
+        stop.set()
+        results = client.gather(futures)
+        stop.clear()
+        return results, True
 
 
-def _call(message: bytes) -> Any:
-    return pickle.loads(message)()
+def _call(message: bytes, event: str) -> Any:
+    stop = distributed.Event(event)
+    asked = lru_cache(1)(lambda moment: stop.is_set())
+    return pickle.loads(message)(lambda: asked(time.monotonic() // _ASKING_SECONDS))
 
 
 def _checked(client: Any) -> distributed.Client:

@@ -46,10 +46,12 @@ def device(index: int) -> Any:
 @cache
 def _cpu(index: int) -> Any:
     before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), "1"
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    del os.environ["PJRT_NPROC"]
-    if before is not None:
-        os.environ["PJRT_NPROC"] = before
+    try:
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    finally:
+        del os.environ["PJRT_NPROC"]
+        if before is not None:
+            os.environ["PJRT_NPROC"] = before
     return client.devices()[0]
 
 

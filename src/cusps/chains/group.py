@@ -129,6 +129,19 @@ class Group:
             position = setting.energy.tree.frame.to_x(z) if job.as_x else z
             yield kept | {"position": position.swapaxes(0, 1)}
 
+    def next_gradients(self, setting: Setting) -> float:
+        row = self.steps % self.program.length
+        noise = jax.tree.map(lambda a: np.asarray(a)[row], self._block(setting))
+        return setting.kernel.tree.gradients(noise)
+
+    def _block(self, setting: Setting) -> Any:
+        """The noise that the next step is in."""
+        program, number = self.program, self.steps // self.program.length
+        if self._noise is None or self._noise[0] != number:
+            kernel = setting.kernel.on(program.device)
+            self._noise = number, program.noise(kernel, self.key, np.uint32(number))
+        return self._noise[1]
+
     def _draws(self, setting: Setting, iterations: int) -> Iterator[Draws]:
         while iterations:
             piece = self._step(setting, iterations)
@@ -139,11 +152,9 @@ class Group:
         """Take up to `most` steps of the kernel, stopping at the end of the block of noise."""
         program = self.program
         kernel, energy = setting.kernel.on(program.device), setting.energy.on(program.device)
-        block, start = divmod(self.steps, program.length)
+        start = self.steps % program.length
         stop = min(start + most, program.length)
-        if start == 0 or self._noise is None:
-            self._noise = program.noise(kernel, self.key, np.uint32(block))
         span = np.array([start, stop], np.uint32)
-        self.state, rows = program.run(kernel, energy, self.state, self._noise, span)
+        self.state, rows = program.run(kernel, energy, self.state, self._block(setting), span)
         self.steps += stop - start
         return {name: np.moveaxis(np.asarray(a)[start:stop], -1, 0) for name, a in rows.items()}

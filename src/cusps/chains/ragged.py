@@ -20,6 +20,7 @@ class RaggedGroup(Group):
         # How far the chains ran ahead depends on timing, so the old stream of noise is left behind.
         self.key = np.random.SeedSequence(self.key).generate_state(2)
         self.state, self.steps, self._position = state, 0, state.position.T
+        self._noise = None
         self._ring: Draws = {}
         self._made, self._taken = np.zeros(len(self._position), int), 0
 

@@ -7,21 +7,24 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cusps.cli.output import Out, Overwrite, Seed, cache_folder, claim
 from cusps.errors import CuspsWarning, OtherRunError
 
+if TYPE_CHECKING:
+    from cusps.cli.owner import Owner
+
 _FILES = "summary.csv", "fit.nc", "report.html"
 _CHECKPOINT = "checkpoint.sqlite"
 _JOBS: dict[str, "_Job"] = {}
 
 Ess = Annotated[float | None, typer.Option(help="The effective sample size wanted.")]
-MaxSeconds = Annotated[float, typer.Option(help="When each run stops sampling, converged or not.")]
+MaxSeconds = Annotated[float, typer.Option(help="When the command stops, converged or not.")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to work on.")]
 Kept = Annotated[Path | None, typer.Option(help="A checkpoint file that is kept, even on success.")]
 
@@ -61,10 +64,13 @@ def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[...,
             record = {"name": model.__name__, "given": given, "paths": paths}
             digest = hashlib.sha256(json.dumps(record).encode()).hexdigest()[:16]
             path = checkpoint or (out / _CHECKPOINT if out else cache_folder() / f"{digest}.sqlite")
+            if out and path.resolve() in [(out / name).resolve() for name in job.files]:
+                raise ValueError(f"the results would replace the checkpoint {path}")
+            passing = not checkpoint and (not path.exists() or _owner(path).passing)
             try:
-                job.run(record, path, not checkpoint, out, scheduler)
+                job.run(record, path, passing, out, scheduler)
             except OtherRunError:
-                if checkpoint or (out and not overwrite):
+                if not passing or (out and not overwrite):
                     raise
                 path.unlink()
                 job.run(record, path, True, out, scheduler)
@@ -92,23 +98,35 @@ def resume(
     scheduler: Scheduler = None,
 ) -> None:
     """Go on with a command that was stopped, or extend it to a larger --ess."""
-    from cusps.chains.archive import Archive
-
     path = checkpoint / _CHECKPOINT if checkpoint.is_dir() else checkpoint
     if not path.is_file():
         raise FileNotFoundError(
             f"{checkpoint} holds no checkpoint; a run that converges removes it"
         )
-    with closing(Archive(path)) as archive:
-        record = (archive.get("command") or ({}, {}))[0]
+    owner = _owner(path)
+    record = owner.command
     if record.get("name") not in _JOBS:
         raise ValueError(f"{path} was not made by a command; in Python, make the same call again")
     # Where to write and whom to connect to never come from the file.
-    job, own = _JOBS[record["name"]], path.name == _CHECKPOINT
-    claim(out, job.files, overwrite or (own and out == path.parent))
+    job = _JOBS[record["name"]]
+    folder = out or (path.parent if path.name == _CHECKPOINT else None)
+    others = owner.not_its_own(folder, job.files) if folder else []
+    if others and not (out or overwrite or owner.passing):
+        print(
+            f"{folder} keeps its results. To save these, add --out or --overwrite.", file=sys.stderr
+        )
+        folder = None
+    claim(folder, others, overwrite)
     record["given"] |= {"max_seconds": max_seconds} | ({"ess": ess} if ess else {})
-    passing = own or path.parent == cache_folder()
-    job.run(record, path, passing, out or (path.parent if own else None), scheduler)
+    job.run(record, path, owner.passing, folder, scheduler)
+
+
+def _owner(path: Path) -> "Owner":
+    from cusps.chains.archive import Archive
+    from cusps.cli.owner import Owner
+
+    with closing(Archive(path)) as archive:
+        return Owner.of(archive)
 
 
 @dataclass
@@ -119,19 +137,23 @@ class _Job:
     def run(self, record: Any, path: Path, passing: bool, out: Path | None, scheduler: Any) -> None:
         """A `passing` checkpoint is removed unless it holds unfinished work."""
         from cusps.chains.archive import Archive
+        from cusps.cli.owner import Owner
 
         given = {k: Path(v) if k in record["paths"] else v for k, v in record["given"].items()}
         options = {name: given.pop(name) for name in ("ess", "max_seconds", "seed")}
         archive, done = Archive(path, casual=passing), False
         try:
-            if fresh := not archive.names("run"):
-                archive.put({"command": (record, {})})
+            # Results that are there now may be replaced, or else the command would not have begun.
+            owner = Owner(record, passing).owning(out, self.files)
+            # A checkpoint of another run must stay that run's; but it is kept from now, if asked.
+            begun = archive.names("run")
+            (replace(Owner.of(archive), passing=passing) if begun else owner).write(archive)
             with _client(scheduler) as client, _noting() as notes:
                 answer = self.model(options | {"checkpoint": archive, "executor": client}, **given)
-            if not fresh:
-                archive.put({"command": (record, {})})
+            owner.write(archive)
             self._report(answer, notes, out)
             done = answer.fit.converged
+            owner.owning(None if done else out, self.files).write(archive)
         finally:
             unfinished = not done and archive.names("run")
             archive.close()
@@ -149,7 +171,7 @@ class _Job:
         fit, summary = answer.fit, answer.summary
         for note in notes:
             print(f"Warning: {note}", file=sys.stderr)
-        print(f"{fit.title}\n\n{as_text(summary)}\n\n{fit.verdict}")
+        print(fit.title, as_text(summary), *fit.remarks, fit.verdict, sep="\n\n")
         if out:
             from cusps.report.page import page
 
@@ -157,7 +179,7 @@ class _Job:
             tables.write(summary, out / "summary.csv")
             for name, write in answer.files.items():
                 write(out / name)
-            report = page(fit.title, [fit.verdict, *notes], summary, fit.plot())
+            report = page(fit.title, [fit.verdict, *fit.remarks, *notes], summary, fit.plot())
             (out / "report.html").write_text(report, encoding="utf-8")
             print(f"Saved {', '.join([*_FILES, *answer.files])} in {out}")
 

@@ -53,8 +53,7 @@ def quantile(
     """Quantile regression, with calibrated intervals."""
     levels: Any = tau if tau and len(tau) > 1 else (tau or [0.5])[0]
     table = _table(data, formula, weights, counts, clusters=clusters)
-    options |= {"weights": weights, "clusters": clusters, "penalty": penalty}
-    options |= {} if counts is None else {"counts": counts}
+    options |= {"weights": weights, "counts": counts, "clusters": clusters, "penalty": penalty}
     fit = cusps.quantile_regression(formula, table, levels, **options)
     return Answer(fit, fit.summary())
 

@@ -1,5 +1,6 @@
 """The folder that a command writes its results to."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,8 @@ def claim(folder: Path | None, names: Iterable[str], overwrite: bool) -> None:
             f"{folder} already holds {', '.join(taken)}. Choose another --out, or add --overwrite"
         )
     folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write to {folder}")
 
 
 def cache_folder() -> Path:

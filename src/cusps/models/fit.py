@@ -163,6 +163,7 @@ def describe(draws: np.ndarray, index: Any) -> pd.DataFrame:
     if draws.shape[2] >= 8:
         with open_workers(0) as workers:
             table[["ess", "r_hat"]] = measure_each(list(draws), workers)
+        table.loc[table["sd"].to_numpy() == 0, ["ess", "r_hat"]] = np.nan  # of what is fixed
     return table
 
 

@@ -1,6 +1,7 @@
 """The Bayesian lasso of Park and Casella, with other losses and penalties."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from cusps import checks, terms
 from cusps.models.design import Design
 from cusps.models.fit import Regression, describe, make_trace, predicted
 from cusps.models.mode import sparse_mode
-from cusps.models.runs import join_runs, open_runs
+from cusps.models.runs import Runs
 from cusps.models.standard import Standard
+from cusps.models.wild import Wild, find_wild
 from cusps.targets.target import Target
 from cusps.targets.term import Elementwise
 from cusps.targets.unknown import unknown
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 LOSSES = "gaussian", "laplace", "huber", "logistic", "hinge"
 _LABELLED = "logistic", "hinge"
 _HUBER = 1.345  # in sds: 95% efficient on Gaussian noise
+_TYPICAL_PENALTY = 0.5  # under the prior on lambda
 _VAGUE = 1e-4  # the prior precision of the intercept, where y has size 1
 
 
@@ -48,28 +51,29 @@ def lasso(
         ridge: the elastic net. It adds ridge * (lambda b / sigma)^2 / 2 for each coefficient b.
         options: passed to `sample`, such as `seed` and `ess`.
     """
+    runs = Runs(options)
     ridge = checks.number("ridge", ridge, zero=True)
     penalty = None if penalty is None else checks.number("penalty", penalty, zero=True)
     if (loss := str(loss).lower()) not in LOSSES:
         raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}")
     design = Design(formula, data)
-    ones = np.ones(len(design.X))
-    standard = Standard(design, None if loss in _LABELLED else design.y, ones)
+    standard = Standard(design, np.ones(len(design.X)))
     if penalty == 0:
         design.require_full_rank()
-    if loss not in _LABELLED:
-        standard.require_noise(ones)
     model = _Model(design, standard, _group_numbers(design, groups), ridge)
+    standard.name_constants(design)
 
     squared: Any = unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
     precision: Any = unknown("precision") if loss in ("gaussian", "laplace") else 1.0
-    with open_runs(options) as runs:
-        if (
-            loss == "huber"
-        ):  # Its shape depends on the noise, which a Laplace fit measures robustly.
-            pilot = runs.pilot(model.target("laplace", unknown("precision"), squared))
+    with runs:
+        if loss not in _LABELLED:
+            # A checkpoint of format 1 is of a target in which every row had a say in sigma.
+            model.take_response(loss != "gaussian" and not runs.of_format_1, penalty)
+        if loss == "huber":  # Its shape depends on the noise, which a Laplace fit measures.
+            (pilot,) = runs.pilots([(model.target("laplace", unknown("precision"), squared), {})])
             precision = float(pilot["posterior"]["precision"].median()) / (math.pi / 2)
-        (run,), attrs = join_runs([runs.one(model.target(loss, precision, squared))])
+        sampled = runs.one(model.target(loss, precision, squared), view=standard.original)
+    run = {name: np.asarray(draws) for name, draws in sampled["posterior"].data_vars.items()}
     shape = run["x"].shape[:2]
     precision = np.broadcast_to(run.get("precision", precision), shape)
     squared = np.broadcast_to(run.get("squared", squared), shape)
@@ -79,13 +83,15 @@ def lasso(
         variables["penalty"] = ((), np.sqrt(squared))
     if "precision" in run:
         variables["sigma"] = ((), standard.scale / np.sqrt(precision))
-    attrs |= {"loss": loss, "ridge": ridge} | ({} if penalty is None else {"penalty": penalty})
+    medians = float(np.median(precision)), float(np.median(squared))
+    mode = runs.mode(partial(model.mode, loss, *medians, run["x"]), model.groups.shape)
+    attrs = runs.verdict([sampled]) | {"loss": loss, "ridge": ridge, "wild_rows": model.wild_rows}
+    attrs |= {} if penalty is None else {"penalty": penalty}
     if loss == "huber":
         attrs["sigma"] = standard.scale / math.sqrt(precision[0, 0])
     if loss in _LABELLED:
         attrs["positive"] = _labels(design)[1]
     trace = make_trace(variables, {"term": design.names}, attrs)
-    mode = model.mode(loss, float(np.median(precision)), float(np.median(squared)), run["x"])
     trace["mode"] = xr.Dataset({"coefficients": ("term", standard.original(mode))})
     return LassoFit(trace, design)
 
@@ -98,6 +104,21 @@ class _Model:
         self.penalised = 1.0 * ~design.intercept
         self.group_weights = np.sqrt(np.bincount(groups, self.penalised))
         self.vague = design.intercept * _VAGUE / len(design.X)
+        self.wild: Wild | None = None
+
+    @property
+    def wild_rows(self) -> int:
+        return int(self.wild.rows.sum()) if self.wild else 0
+
+    def take_response(self, robustly: bool, penalty: float | None) -> None:
+        standard, y, tame = self.standard, self.design.y, np.ones(len(self.design.X))
+        standard.require_noise(centred := standard.centre(y, tame), tame)
+        if robustly:
+            penalties = (_TYPICAL_PENALTY if penalty is None else penalty) * self.penalised
+            if (wild := find_wild(standard.X, centred, penalties)).rows.any():
+                self.wild, tame = wild, 1.0 * ~wild.rows
+                y = np.where(wild.rows, wild.y + standard.shift, y)
+        self.y = standard.measure(y, tame)
 
     def likelihood(self, loss: str, precision: Any) -> Elementwise:
         X = self.standard.X
@@ -106,15 +127,18 @@ class _Model:
                 _labels(self.design)[0][:, None] * X
             )
         if loss == "laplace":
-            return terms.L1(X, offset=self.standard.y, weight=precision**0.5)
+            return terms.L1(X, offset=self.y, weight=precision**0.5)
         if loss == "huber":
-            return terms.Huber(
-                X, offset=self.standard.y, weight=precision, delta=_HUBER / precision**0.5
-            )
-        return terms.Quadratic(X, offset=self.standard.y, weight=precision)
+            return terms.Huber(X, offset=self.y, weight=precision, delta=_HUBER / precision**0.5)
+        return terms.Quadratic(X, offset=self.y, weight=precision)
 
     def target(self, loss: str, precision: Any, squared: Any) -> Target:
-        target = self.likelihood(loss, precision) + terms.Quadratic(weight=self.vague)
+        target: Target = self.likelihood(loss, precision)
+        if loss == "laplace" and self.wild:  # Those rows pull on the fit, but not on sigma.
+            X, rows, fixed = self.standard.X, self.wild.rows, self.standard.scale / self.wild.scale
+            target = terms.L1(X[~rows], offset=self.y[~rows], weight=precision**0.5)
+            target += terms.L1(X[rows], offset=self.y[rows], weight=fixed)
+        target += terms.Quadratic(weight=self.vague)
         if squared == 0:
             return target
         rate = (precision * squared) ** 0.5
@@ -130,13 +154,15 @@ class _Model:
             )
         return target
 
-    def mode(self, loss: str, precision: float, squared: float, draws: np.ndarray) -> np.ndarray:
+    def mode(
+        self, loss: str, precision: float, squared: float, draws: np.ndarray, going_on: Any
+    ) -> np.ndarray | None:
         rate = math.sqrt(precision * squared)
         likelihood = self.likelihood(loss, precision).bind(self.groups.shape)
         ridge = self.ridge * rate**2 * self.penalised + self.vague
         start, tolerance = draws.mean((0, 1)), 1e-4 * np.median(draws.std((0, 1)))
         return sparse_mode(
-            likelihood, self.groups, rate * self.group_weights, ridge, start, tolerance
+            likelihood, self.groups, rate * self.group_weights, ridge, start, tolerance, going_on
         )
 
 
@@ -185,6 +211,14 @@ class LassoFit(Regression):
             if name in posterior or name in attrs:
                 notes.append(f"{name} {np.median(posterior.get(name, attrs.get(name, 0))):.3g}")
         return f"{super().title} ({', '.join(notes)})"
+
+    @property
+    def remarks(self) -> list[str]:
+        if not (count := self.trace.attrs.get("wild_rows")):
+            return []
+        return [
+            f"{count:,} responses lie far beyond the noise. They pull on the fit, but not on sigma."
+        ]
 
     def summary(self) -> pd.DataFrame:
         """By term. "mode" is the sparse estimate at the median penalty and sigma."""

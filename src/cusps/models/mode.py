@@ -1,10 +1,9 @@
 """The sparse mode of a penalised regression, by ADMM."""
 
-import warnings
+from collections.abc import Callable
 
 import numpy as np
 
-from cusps.errors import ConvergenceWarning
 from cusps.targets.term import Elementwise
 
 _ITERATIONS = 20_000
@@ -17,7 +16,8 @@ def sparse_mode(
     ridge: np.ndarray,
     start: np.ndarray,
     tolerance: float,
-) -> np.ndarray:
+    going_on: Callable[[], bool],
+) -> np.ndarray | None:
     """Minimise a bound term + sum_g weights_g |x_g| + sum_j ridge_j x_j^2 / 2. Zeros are exact."""
     A, offset = likelihood.operator.matrix(0), likelihood.offset
     _, values, axes = np.linalg.svd(A, full_matrices=False)
@@ -35,6 +35,8 @@ def sparse_mode(
         apart = np.linalg.norm(np.concatenate([joint - x, fitted - residual]))
         moved = np.linalg.norm(np.concatenate([x, residual]) - before)
         if max(apart, moved) < tolerance:
+            return x + 0.0  # no negative zeros
+        if not going_on():
             break
         if iteration % 25 == 0 and iteration < 2000 and not 0.2 * moved < apart < 5 * moved:
             factor = 2.0 if apart > moved else 0.5
@@ -43,7 +45,4 @@ def sparse_mode(
                 dual_x / factor,
                 dual_residual / factor,
             )
-    else:
-        message = "The search for the mode did not settle, so `mode` is rough. The draws are sound."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return x + 0.0  # no negative zeros
+    return None

@@ -1,23 +1,20 @@
 """Quantile regression."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cusps import checks, terms
+from cusps import checks
+from cusps.models import quantile_format_1
+from cusps.models.calibration import FEW_BEYOND, Quantile, calibrated
 from cusps.models.design import Design
-from cusps.models.fit import Regression, describe, make_trace, predicted
-from cusps.models.runs import join_runs, open_runs, unpack
-from cusps.models.sandwich import Sandwich, covariance_of, with_covariance
+from cusps.models.fit import make_trace
+from cusps.models.quantile_fit import QuantileFit
+from cusps.models.runs import NotRun, Runs, stacked, unpack
+from cusps.models.scores import Rows
 from cusps.models.standard import Standard
-from cusps.targets.piecewise import smoothed_ramp
-from cusps.targets.target import Target
-from cusps.targets.unknown import unknown
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def quantile_regression(
@@ -26,178 +23,136 @@ def quantile_regression(
     tau: Any = 0.5,
     *,
     weights: Any = None,
+    counts: Any = None,
     clusters: Any = None,
     penalty: float = 0.0,
     **options: Any,
-) -> "QuantileFit":
+) -> QuantileFit:
     """Fit one or several quantiles of the response, with calibrated intervals.
 
     Args:
         formula: such as "log(wage) ~ education + bs(experience, df=4) + region".
         tau: a quantile between 0 and 1, or a list of them.
-        weights: a column or its name. A row of weight 2 counts as two rows.
+        weights: sampling weights, as a column or its name. Their scale does not matter.
+        counts: a column or its name: how many observations each row stands for.
         clusters: a column or its name, whose labels mark rows that are not independent.
         penalty: the weight of an L1 penalty beside the check loss, on columns of unit length. The
             intercept is not penalised.
         options: passed to `sample`, such as `seed` and `ess`.
     """
-    penalty = checks.number("penalty", penalty, zero=True)
+    runs, penalty = Runs(options), checks.number("penalty", penalty, zero=True)
     taus = np.unique(
         [checks.number("tau", t, below=1) for t in checks.finite_array("tau", tau).flat]
     )
-    extra = {"weights": weights, "clusters": clusters}
+    extra = {"weights": weights, "counts": counts, "clusters": clusters}
     design = Design(formula, data, {name: v for name, v in extra.items() if v is not None})
-    counts, groups = _weights_and_clusters(design)
-    if (beyond := counts.sum() * min(taus[0], 1 - taus[-1])) < 1 - 1e-9:
-        raise ValueError(
-            f"the rows count as {counts.sum():g}, so only {beyond:.2g} of them would lie beyond "
-            "the outermost quantile: the data say nothing about it. Choose a tau nearer 0.5"
-        )
-    standard = Standard(design, design.y, counts)
-    if not penalty:
-        design.require_full_rank(slice(None) if counts.all() else counts > 0)
-    standard.require_noise(counts)
+    standard, rows, y, used = _rows(design, taus, penalty)
+    penalties = penalty * ~design.intercept
 
-    sandwiches = []
-    with open_runs(options) as sampling:
+    with runs:
+        quantiles: list[Quantile] = []
         for level in taus:
-            sandwich, effect = Sandwich(standard.X, standard.y, level, counts, groups), 1.0
-            if groups is not None:
-                # Dependent rows would make the posterior too narrow to see the density it needs.
-                rough = sampling.pilot(_target(sandwich, 1.0, penalty, design))
-                effect = sandwich.design_effect(np.mean(np.asarray(rough["posterior/x"]), (0, 1)))
-            sandwiches.append((sandwich, effect))
-        outcomes = sampling.many([(_target(*pair, penalty, design), {}) for pair in sandwiches])
-    runs, attrs = join_runs(list(map(unpack, outcomes)))
-    random = np.random.default_rng(attrs["seed"])
-    calibrated = [
-        _calibrate(run, *pair, penalty * ~design.intercept, random)
-        for run, pair in zip(runs, sandwiches, strict=True)
-    ]
+            if quantiles and not runs.going_on():
+                break
+            quantiles.append(quantile := Quantile(rows, y, level, penalties))
+            if not quantile.tilt(runs.going_on):
+                runs.fail(f"There was no time to calibrate tau = {level:g} in full.")
+        if runs.of_format_1:
+            traces, rates = quantile_format_1.resume(runs, design, standard, quantiles, penalty)
+        else:
+            quantiles, traces = _sample(runs, quantiles, penalties)
+            rates = [quantile.rate for quantile in quantiles]
+    if missing := [f"{t:g}" for t in taus if t not in [q.tau for q in quantiles]]:
+        runs.fail(f"The call ended before tau = {', '.join(missing)} could be fitted.")
+
+    random, shifts = runs.random, stacked(traces, "x")
+    plain = shifts + [quantile.centre for quantile in quantiles]
+    coefficients = standard.original(calibrated(quantiles, shifts, rates, random))
+    total = rows.counts.sum()
+    scales = [q.loss.value for q in quantiles] / random.gamma(total, size=shifts.shape[:3])
     variables = {
-        "coefficients": (("tau", "term"), standard.original(np.stack(calibrated, 2))),
-        "uncorrected": (("tau", "term"), standard.original(np.stack([r["x"] for r in runs], 2))),
-        "scale": (("tau",), standard.scale / np.stack([r["rate"] for r in runs], 2)),
+        "coefficients": (("tau", "term"), coefficients),
+        "uncorrected": (("tau", "term"), standard.original(plain)),
+        "scale": (("tau",), scales),
     }
-    attrs |= {"penalty": penalty, "several": int(np.ndim(tau) > 0)}
-    trace = make_trace(variables, {"tau": taus, "term": design.names}, attrs)
-    trace["posterior"]["coefficients"].attrs["note"] = "calibrated by a sandwich covariance"
+    attrs = runs.verdict(traces, returned=coefficients[..., ~standard.constant])
+    attrs |= {"penalty": penalty, "several": int(np.ndim(tau) > 0), "joint": 1}
+    attrs["remarks"] = "\n".join(filter(None, (_remark(q, design.y[used]) for q in quantiles)))
+    trace = make_trace(variables, {"tau": [q.tau for q in quantiles], "term": design.names}, attrs)
+    trace["posterior"]["coefficients"].attrs["note"] = "calibrated, and joint across tau"
     trace["posterior"]["uncorrected"].attrs["note"] = "asymmetric Laplace; intervals not calibrated"
     return QuantileFit(trace, design)
 
 
-def _weights_and_clusters(design: Design) -> tuple[np.ndarray, np.ndarray | None]:
-    table, groups = design.table, None
-    counts = checks.finite_array("weights", table.get("(weights)", np.ones(len(table))))
-    if counts.min() < 0:
-        raise ValueError(f"weights must not be negative, but one is {counts.min():g}")
+def _sample(
+    runs: Runs, quantiles: list[Quantile], penalties: np.ndarray
+) -> tuple[list[Quantile], list[xr.DataTree]]:
+    """Those that there was time for, and their runs with x as the shift from the centre."""
+    outcomes = runs.many([(q.working_posterior(penalties), {"evenly": True}) for q in quantiles])
+    pairs = zip(quantiles, outcomes, strict=True)
+    ran = {q: unpack(outcome) for q, outcome in pairs if not isinstance(outcome, NotRun)}
+    for quantile, trace in ran.items():
+        x = np.asarray(trace["posterior/x"])
+        x[:] = quantile.shifts(x)
+    return list(ran), list(ran.values())
+
+
+def _rows(
+    design: Design, taus: np.ndarray, penalty: float
+) -> tuple[Standard, Rows, np.ndarray, np.ndarray]:
+    """Those that have any weight, their responses, and which of the table's rows they are."""
+    table, clusters = design.table, None
+    weights, counts = (_amounts(table, name) for name in ("weights", "counts"))
+    if not (used := (weights > 0) & (counts > 0)).any():
+        raise ValueError("no row has a positive weight and count")
+    weights = weights / weights.max()
+    weights /= np.average(weights[used], weights=counts[used])
+    standard, some = Standard(design, weights * counts), slice(None) if used.all() else used
+    y = standard.centre(design.y, weights * counts)
+    if not penalty:
+        design.require_full_rank(some)
+    standard.require_noise(y, used)
+    standard.name_constants(design)
     if "(clusters)" in table:
-        groups = np.zeros(len(table), int)
-        groups[counts > 0] = pd.factorize(table["(clusters)"][counts > 0])[0]
-        table["(clusters)"] = groups
-        if groups.max() < len(design.names) + 2:
+        table["(clusters)"] = pd.factorize(table["(clusters)"])[0]  # The labels are not saved.
+        clusters = pd.factorize(table["(clusters)"][used])[0]
+        if clusters.max() < len(design.names) + 2:
             raise ValueError(
-                f"{groups.max() + 1} clusters are too few to give intervals for "
+                f"{clusters.max() + 1} clusters are too few to give intervals for "
                 f"{len(design.names)} coefficients"
             )
-    return counts, groups
-
-
-def _target(data: Sandwich, effect: float, penalty: float, design: Design) -> Target:
-    rate, weights = unknown("rate"), data.weights / effect
-    likelihood = (rate * weights).counting(weights.sum())
-    target: Target = terms.Check(data.X, offset=data.y, weight=likelihood, tau=data.tau)
-    return (
-        target + terms.L1(weight=rate * (penalty / effect * ~design.intercept))
-        if penalty
-        else target
-    )
-
-
-def _calibrate(
-    run: dict[str, np.ndarray],
-    sandwich: Sandwich,
-    effect: float,
-    penalties: np.ndarray,
-    random: np.random.Generator,
-) -> np.ndarray:
-    draws = run["x"]
-    centre, covariance = draws.mean((0, 1)), covariance_of(draws)
-    prior = np.diag(2 * penalties * smoothed_ramp(centre, np.sqrt(np.diag(covariance)))[2])
-    bread = np.linalg.inv(
-        sandwich.curvature(centre, covariance, sandwich.weights.sum() / effect) + prior
-    )
-    # The sandwich says little of directions that a penalty holds, so then it may only widen.
-    draws = with_covariance(draws, bread @ sandwich.score(centre) @ bread, float(penalties.any()))
-    if sandwich.clusters is None:
-        return draws
-    freedom = sandwich.clusters.max()  # Student's t allows for J coming from few clusters.
-    return centre + (draws - centre) * np.sqrt(
-        freedom / random.chisquare(freedom, (*draws.shape[:2], 1))
-    )
-
-
-class QuantileFit(Regression):
-    """`trace.posterior` has the calibrated "coefficients", the "uncorrected" ones and "scale"."""
-
-    model = "quantile regression"
-
-    def summary(self, *, calibrated: bool = True) -> pd.DataFrame:
-        """Indexed by term, or by (tau, term) if tau was a list."""
-        draws = self._posterior["coefficients" if calibrated else "uncorrected"]
-        index = pd.MultiIndex.from_product([draws["tau"].values, draws["term"].values.tolist()])
-        table = describe(draws.values, index.set_names(["tau", "term"]))
-        return table if self.trace.attrs["several"] else table.droplevel("tau")
-
-    def predict(self, data: Any = None) -> pd.DataFrame:
-        """The quantile at each row, with a 95% interval. For a list of tau, `["mean"]` has one
-        column a quantile; they are sorted in each row, so they never cross."""
-        (X, index), draws = self._rows(data), self._posterior["coefficients"]
-        each = {tau: predicted(X, draws.sel(tau=tau).values) for tau in draws["tau"].values}
-        table = pd.concat(each, axis=1, names=["tau", None]).swaplevel(axis=1)
-        table = table[["mean", "lower", "upper"]].set_axis(index)
-        for name in "mean", "lower", "upper":
-            table[name] = np.sort(table[name].to_numpy(), axis=1)
-        return table if self.trace.attrs["several"] else table.droplevel("tau", axis=1)
-
-    def plot(self, x: str | None = None) -> "Figure":
-        """The curves over the data against the column `x`, with the others at their median or
-        commonest value. Without `x` that is the only predictor, or else it plots coefficients."""
-        from cusps.report import fits
-
-        design, taus = self.design, self._posterior["tau"].values
-        names = list(design.formula.columns)
-        numeric = [name for name in names if not design.is_category(name)]
-        if x is None and not (len(names) == len(numeric) == 1):
-            table = self.summary()
-            return (
-                fits.plot_paths(table) if len(taus) > 1 else fits.plot_intervals(table, self.title)
-            )
-        x = numeric[0] if x is None else x
-        if x not in numeric:
-            raise ValueError(f"x must be one of the numeric predictors {numeric}, not {x!r}")
-        held = {
-            name: column.median() if name in numeric else column.mode().iloc[0]
-            for name, column in design.table[names].drop(columns=x).items()
-        }
-        grid = np.linspace(design.table[x].min(), design.table[x].max(), 200)
-        bands = self.predict(pd.DataFrame({x: grid} | held, grid))
-        several = self.trace.attrs["several"]
-        curves = {f"tau = {t:g}": bands.xs(t, axis=1, level=1) if several else bands for t in taus}
-        at = ", ".join(f"{k} = {v:g}" if k in numeric else f"{k} = {v}" for k, v in held.items())
-        title = self.title + (f"\nat {at}" if at else "")
-        return fits.plot_curves(
-            {title: (design.table[x], design.y, curves)}, x, design.response_name
+    total = (weights @ counts) ** 2 / (weights**2 @ counts)
+    if (beyond := total * min(taus[0], 1 - taus[-1])) < 1 - 1e-9:
+        raise ValueError(
+            f"the rows count as {total:.4g}, so only {beyond:.2g} of them would lie beyond "
+            "the outermost quantile: the data say nothing about it. Choose a tau nearer 0.5"
         )
+    return standard, Rows(standard.X[some], counts[some], weights[some], clusters), y[some], used
 
-    def _pointwise(self) -> xr.DataArray:
-        posterior = self._posterior
-        if posterior.sizes["tau"] > 1:
-            raise ValueError(
-                "the log-likelihood is of one quantile; fit a single tau to compare models"
-            )
-        tau, scale = float(posterior["tau"][0]), posterior["scale"].values
-        e = self.design.y - posterior["uncorrected"].values[:, :, 0] @ self.design.X.T
-        values = np.log(tau * (1 - tau) / scale) - e * (tau - (e < 0)) / scale
-        values *= np.asarray(self.design.table.get("(weights)", 1.0), float)
-        return xr.DataArray(values, dims=("chain", "draw", "row"))
+
+def _amounts(table: pd.DataFrame, name: str) -> np.ndarray:
+    values = checks.finite_array(name, table.get(f"({name})", np.ones(len(table))))
+    if values.min() < 0:
+        raise ValueError(f"{name} must not be negative, but one is {values.min():g}")
+    return values
+
+
+def _remark(quantile: Quantile, y: np.ndarray) -> str | None:
+    where, counts = f"At tau = {quantile.tau:g}", quantile.rows.counts
+    if quantile.heap:
+        on = quantile.loss.y == 0
+        values, index = np.unique(y[on], return_inverse=True)
+        shares = np.bincount(index, counts[on]) / counts.sum()
+        heap = "responses that lie exactly on one fit"
+        if shares.size and shares.max() >= shares.sum() / 2:
+            value = values[shares.argmax()]
+            share = np.average(y == value, weights=counts)
+            heap = f"responses equal to {value:.10g} ({share:.0%} of all)"
+        return (
+            f"{where} the quantile lies in or beside a heap of {heap}. Its intervals err wide, and "
+            "an effect of zero says nothing of the other quantiles."
+        )
+    if quantile.beyond < FEW_BEYOND:
+        few = f"only {quantile.beyond:.2g} independent rows lie beyond the quantile"
+        return f"{where} {few}, so its intervals err wide."
+    return None

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import xarray as xr
 from scipy import ndimage, special
 
 from cusps import checks, terms
-from cusps.errors import ConvergenceWarning, DataWarning
+from cusps.errors import DataWarning
 from cusps.models.image_fit import ImageFit, axes_of
-from cusps.models.runs import open_runs
+from cusps.models.runs import Runs
 from cusps.samplers.hmc import SpectralHMC
 from cusps.targets.grid import Convolution, Difference, Mask
 from cusps.targets.operators import Identity, Operator
@@ -47,6 +48,7 @@ def restore(
         positive: whether to require x >= 0.
         options: passed to `sample`, such as `seed`. `ess` is 200 by default.
     """
+    runs = Runs(options)
     noise = None if noise is None else checks.number("noise", noise)
     weight = None if weight is None else checks.number("weight", weight)
     model = _Model.of(image, operator, isotropic)
@@ -63,7 +65,7 @@ def restore(
         free
     )
 
-    with open_runs(options) as runs:
+    with runs:
         sampler = runs.options.sampler or SpectralHMC()
         if not (isinstance(sampler, SpectralHMC) or (noise and weight)):
             raise TypeError("only the default sampler estimates the noise and the weight")
@@ -73,7 +75,7 @@ def restore(
         run = runs.one(
             sum(bound, model.target(precision, rate)), init=start, stream=True, **changes
         )
-    attrs = dict(run.attrs)
+    attrs = {str(name): value for name, value in run.attrs.items()}
     noise = noise or unit * attrs.pop("precision_estimate") ** -0.5
     weight = weight or attrs.pop("rate_estimate") / unit
     attrs |= {"noise": noise, "weight": weight, "estimated": " and ".join(estimated)}
@@ -81,10 +83,9 @@ def restore(
 
     draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()["x"]
     pair = np.array([draws[0, 0], draws[-1, -1]])
-    mode = image_mode(model.target(noise**-2, weight), pair, 0.0 if positive else -math.inf)
-    if mode is None:
-        warnings.warn("The mode was not found, so it is NaN.", ConvergenceWarning, stacklevel=2)
-        mode = np.full(start.shape, np.nan)
+    lower = 0.0 if positive else -math.inf
+    mode = runs.mode(partial(image_mode, model.target(noise**-2, weight), pair, lower), start.shape)
+    attrs |= runs.verdict([run])
     axes = axes_of(start.ndim)
     inside: Any = ..., *model.inside
     groups = {

@@ -1,7 +1,6 @@
 """Trend filtering: a piecewise constant, linear or quadratic curve through a series."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from cusps import checks, terms
-from cusps.errors import ConvergenceWarning
 from cusps.models.design import clean_column
 from cusps.models.fit import make_trace, store_table
-from cusps.models.runs import Outcome, Runs, join_runs, open_runs, unpack
+from cusps.models.runs import Outcome, Runs, stacked, unpack
 from cusps.models.trend_fit import TrendFit, as_numbers, differences, positions_of
 from cusps.samplers.gibbs import Gibbs
 from cusps.targets.frame import DENSE_LIMIT
@@ -44,6 +42,7 @@ def trend_filter(
             left out is then learned without the constraint, and held at its median.
         options: passed to `sample`, such as `seed` and `ess`.
     """
+    runs = Runs(options)
     if monotone not in _SIGNS:
         raise ValueError(f'monotone must be "increasing" or "decreasing", not {monotone!r}')
     if isinstance(order, bool) or order not in (0, 1, 2):
@@ -64,8 +63,8 @@ def trend_filter(
             if not several:
                 raise
             problems[name] = str(error)
-    with open_runs(options) as sampling:
-        outcomes = _sample(list(models.values()), _SIGNS[monotone], sampling)
+    with runs:
+        outcomes = _sample(list(models.values()), _SIGNS[monotone], runs)
     traces = {}
     for (name, model), outcome in zip(models.items(), outcomes, strict=True):
         if several and isinstance(outcome, Exception):
@@ -76,16 +75,17 @@ def trend_filter(
         problems[name] = "" if traces[name].attrs["converged"] else "not converged"
     if not traces:
         raise ValueError(f"no series could be fitted. For {name!r}: {problems[name]}")
-    runs, attrs = join_runs(list(traces.values()))
     if several and (failed := [name for name, problem in problems.items() if problem]):
-        attrs["converged"] = 0
         message = f"No sound fit for {len(failed)} of {len(problems)} series, such as {failed[0]!r}"
-        warnings.warn(f"{message}: {problems[failed[0]]}. See `verdicts`.", ConvergenceWarning, 2)
+        runs.fail(f"{message}: {problems[failed[0]]}. See `verdicts`.")
 
-    variables: dict[str, Any] = {
-        "trend": (("series", "point"), np.stack([run["x"] for run in runs], 2))
-    }
-    variables |= {k: (("series",), np.stack([r[k] for r in runs], 2)) for k in runs[0] if k != "x"}
+    fitted = list(traces.values())
+    attrs, learned = (
+        runs.verdict(fitted),
+        [str(k) for k in fitted[0]["posterior"].data_vars if k != "x"],
+    )
+    variables: dict[str, Any] = {"trend": (("series", "point"), stacked(fitted, "x"))}
+    variables |= {name: (("series",), stacked(fitted, name)) for name in learned}
     given = {"noise": noise, "weight": weight, "monotone": monotone}
     attrs |= {"order": int(order), "several": int(several)}
     attrs |= {name: v for name, v in given.items() if v is not None}
@@ -131,9 +131,9 @@ def _sample(models: list["_Series"], sign: int, runs: Runs) -> list[Outcome]:
     if not sign:
         return runs.many(jobs(0, sampler=runs.options.sampler or Gibbs()))
     if any(model.learned for model in models):
-        pilots = runs.many(jobs(0, sampler=Gibbs(), draws=None, warmup=None, ess=200))
+        pilots = runs.pilots(jobs(0, sampler=Gibbs(), ess=200))
         for model, pilot in zip(models, pilots, strict=True):
-            model.hold(unpack(pilot))
+            model.hold(pilot)
     return runs.many(jobs(sign))
 
 

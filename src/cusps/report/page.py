@@ -17,6 +17,12 @@ td, th { padding: 0.15rem 0.8rem; text-align: right; border: 0; border-bottom: 1
 """
 
 
+def _paragraph(text: str) -> str:
+    """Lines after the first are a table."""
+    first, _, table = escape(text).partition("\n")
+    return f"<p>{first}</p>" + (f"<pre>{table}</pre>" if table else "")
+
+
 def page(title: str, notes: Sequence[str], table: pd.DataFrame, figure: Figure) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=120)
@@ -31,7 +37,7 @@ def page(title: str, notes: Sequence[str], table: pd.DataFrame, figure: Figure) 
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{escape(title)}</title><style>{_STYLE}</style>
 <h1>{escape(title)}</h1>
-{"".join(f"<p>{escape(note)}</p>" for note in notes)}
+{"".join(map(_paragraph, notes))}
 <img alt="A plot of the fit" src="data:image/png;base64,{encoded}">
 <p>lower and upper bound the 95% interval.</p>{cut}
 {table.head(_MOST_ROWS).to_html(float_format="{:.4g}".format, border=0)}

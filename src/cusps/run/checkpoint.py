@@ -1,7 +1,8 @@
 """One call of `sample` in a checkpoint file. docs/long-runs.md lists its records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from cusps.chains.chains import Chains
 from cusps.chains.journal import Journal, same_marks
 from cusps.chains.sheet import Draws, Sheet
 from cusps.errors import OtherRunError
+from cusps.run.fingerprint import Fingerprint
 from cusps.run.kept import Kept
 from cusps.run.streamed import Stream
 
@@ -21,11 +23,7 @@ class Checkpoint:
     """`settings` must be the same in every call, and `plan` is taken from the first."""
 
     def __init__(
-        self,
-        archive: Archive,
-        name: str,
-        settings: dict[str, Any],
-        fingerprint: Callable[[], list[float]],
+        self, archive: Archive, name: str, settings: dict[str, Any], fingerprint: Fingerprint
     ) -> None:
         self.archive, self.name, self._settings = archive, name, settings
         self._fingerprint, self._spilled = fingerprint, list[tuple[int, int, np.ndarray]]()
@@ -36,12 +34,21 @@ class Checkpoint:
         if about:
             stored = about["settings"]
             changed = [f"{k} was {stored[k]}" for k in stored if stored[k] != settings.get(k)]
-            if changed or not same_marks(about["fingerprint"], fingerprint()):
+            if changed or not fingerprint.matches(about, self.state):
                 raise OtherRunError(
                     f"the checkpoint {archive.path} is of another run: "
                     f"{', '.join(changed) or 'the data, the model or the start has changed'}. It "
                     "was left as it is; use another path, or delete it to start again"
                 )
+
+    @property
+    def draws_path(self) -> Path:
+        """Where draws go that do not fit in memory."""
+        return self.archive.path.with_name(f"{self.archive.path.name}.nc")
+
+    @property
+    def state_saved(self) -> bool:
+        return bool(self._saved)
 
     @property
     def due(self) -> bool:
@@ -75,13 +82,14 @@ class Checkpoint:
 
     def save(self, chains: Chains, kept: Kept, goal: int) -> None:
         """Add the new draws, and replace the state. Call `wait` before changing any draw."""
-        if not chains.in_step:
+        if not (chains.in_step and self.archive.wanted):
             return
         start, end = max(self._saved - kept.dropped, 0) // kept.thin, kept.dropped + kept.done
         facts = {"dropped": kept.dropped, "done": kept.done, "thin": kept.thin, "goal": goal}
         arrays = chains.save() | {"x": chains.frame.to_x(chains.position)}
         arrays |= {f"stream {k}": a for k, a in (kept.stream.arrays if kept.stream else {}).items()}
-        records: dict[str, Record] = {"state": (facts | {"marks": chains.marks()}, arrays)}
+        marks = {"marks": chains.marks(), "visited": self._fingerprint.at(arrays["x"])}
+        records: dict[str, Record] = {"state": (facts | marks, arrays)}
         if start < len(kept):
             place = {"first": kept.dropped + (start + 1) * kept.thin, "thin": kept.thin}
             records[f"draws/{end:015}"] = place, kept.sheet.read(slice(start, len(kept)))
@@ -131,8 +139,7 @@ class Checkpoint:
         if not self.archive.wanted:
             return False
         if not self._described:
-            about = {"settings": self._settings, "plan": self.plan}
-            about["fingerprint"] = self._fingerprint()  # type: ignore[assignment]
+            about = {"settings": self._settings, "plan": self.plan} | self._fingerprint.facts
             records = records | {f"{self.name}/about": (about, {})}
         (self.archive.put if wait else self.archive.begin_put)(records, drop)
         self._described = True

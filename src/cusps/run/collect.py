@@ -1,20 +1,26 @@
 """Collect draws: a fixed number, or until they have converged."""
 
 import math
-import time
 from dataclasses import dataclass
 
 import psutil
 
 from cusps.chains.chains import Chains
+from cusps.chains.clock import Clock, OutOfTime
 from cusps.chains.sheet import Draws
 from cusps.run.checkpoint import Checkpoint
 from cusps.run.diagnostics import Verdict
+from cusps.run.judge import Judge
 from cusps.run.kept import Kept
 
 INTERRUPTED = "it was interrupted"
 AMPLE_NUMBERS = 10**8  # Past this, keep little more than the ESS needs.
 FIRST_LOOK = 256  # draws a chain
+
+
+def out_of_time(clock: Clock) -> str:
+    whose = "its share of " if clock.reserved else ""
+    return f"it reached {whose}max_seconds={clock.seconds:g}"
 
 
 def room_for_draws(chains: int, size: int, needed: int | None, advice: str = "") -> int:
@@ -42,7 +48,7 @@ class Collector:
     goal: int = 0
     stopped_by: str | None = None
 
-    def extend(self, goal: int, deadline: float = math.inf) -> None:
+    def extend(self, goal: int) -> None:
         chains, kept, checkpoint = self.chains, self.kept, self.checkpoint
 
         def take(lanes: slice, before: int, piece: Draws) -> None:
@@ -50,41 +56,47 @@ class Collector:
             if checkpoint:
                 checkpoint.spill(lanes, before, piece)
 
-        while kept.done < goal and (not len(kept) or time.monotonic() < deadline):
+        clock = chains.workers.clock
+        while kept.done < goal:
+            if len(kept) and clock.left <= 0:
+                self.stopped_by = out_of_time(clock)
+                return
             most, before = kept.make_room(goal) - kept.done, chains.iterations
             try:
                 chains.run_chunk(most, kept.stride, kept.done, take, as_x=True)
+            except OutOfTime:
+                if not len(kept):
+                    raise
+                self.stopped_by = out_of_time(clock)
+                return
             finally:
                 kept.done += chains.iterations - before
             if checkpoint and checkpoint.due:
                 checkpoint.save(chains, kept, self.goal)
 
-    def until_converged(
-        self, ess: float, most_iterations: int, max_seconds: float, room: int
-    ) -> Verdict | None:
-        """Extend until the verdict is good and return it, or set `stopped_by`.
+    def until_converged(self, judge: Judge, most_iterations: int, room: int) -> Verdict | None:
+        """Extend until the verdict is good and return it, or else set `stopped_by`.
 
         Slow chains are thinned on the way, so memory follows `ess` and not the length of the run.
         """
-        kept, count, deadline = self.kept, self.chains.count, time.monotonic() + max_seconds
+        kept, count, ess = self.kept, self.chains.count, judge.ess * judge.margin
         least, numbers = math.ceil(ess / count), self.chains.frame.centre.size
+        first = max(FIRST_LOOK, math.ceil(2 * ess / count), judge.length or 0)
         ample = min(max(4096, 16 * least), AMPLE_NUMBERS // (numbers * count))
-        most_kept = math.inf if kept.most else min(room, max(ample, 4 * least, 2 * FIRST_LOOK))
-        self.goal = self.goal or int(min(max(FIRST_LOOK, math.ceil(2 * ess / count)), most_kept))
+        most_kept = math.inf if kept.most else min(room, max(ample, 2 * first))
+        self.goal = self.goal or int(min(first, most_kept))
         while True:
-            self.extend(self.goal, deadline)
-            verdict = kept.judge(ess, self.chains.workers)
-            if verdict.converged:
-                return verdict
-            if time.monotonic() > deadline:
-                self.stopped_by = f"it reached max_seconds={max_seconds:g}"
+            self.extend(self.goal)
+            if self.stopped_by:
+                return None
+            if (verdict := judge(final=False)).converged:
                 return verdict
             if (iterations := kept.dropped + kept.done) >= most_iterations:
                 self.stopped_by = f"it gave up after {iterations:,} iterations a chain"
-                return verdict
+                return None
             if verdict.settling and not kept.most:
                 kept.drop_first_half()
-                self.goal = kept.done
+                self.goal = max(kept.done, int(min(judge.length or 0, most_kept)) * kept.thin)
                 continue
             growth = min(max(1.2 * verdict.shortfall, 1.3), 4)
             while growth * len(kept) > most_kept:

@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,63 +13,62 @@ from cusps.tuning.burn_in import spread_ratio
 
 R_HAT_LIMIT = 1.01
 _SUSPECTS = 4
-_FEW_CHAINS = 32  # of very many, enough to pass the coordinates that are not suspect
+_NUMBERS_AT_A_TIME = 2**21  # The clock is looked at between them.
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The worst ESS and R-hat over coordinates, against the ESS that was asked for."""
+    """The worst ESS and R-hat over coordinates, against the ESS that was asked for.
+
+    `shortfall` is about how many times longer the run has to be, and at most 1 if it need not.
+    """
 
     ess: float
     r_hat: float
     wanted: float
-    coordinate: int  # the one with the largest R-hat
+    coordinate: int  # the one that falls furthest short
+    shortfall: float
+    name: str = ""  # of that coordinate
     settling: bool = False
+    complete: bool = True  # unless the time ran out before every coordinate was measured
 
     @property
     def converged(self) -> bool:
-        return self.ess >= self.wanted and self.r_hat < R_HAT_LIMIT and not self.settling
-
-    @property
-    def shortfall(self) -> float:
-        """About how many times longer the run has to be."""
-        return max(self.wanted / max(self.ess, 1), (self.r_hat - 1) / (R_HAT_LIMIT - 1))
+        return self.shortfall <= 1 and self.complete and not self.settling
 
 
-def diagnose(x: np.ndarray, wanted: float, workers: Workers) -> Verdict:
+def worst_of(ess: Any, r_hat: Any, wanted: float, shortfalls: Any = None) -> Verdict:
+    if shortfalls is None:
+        shortfalls = np.maximum(wanted / np.maximum(ess, 1e-9), (r_hat - 1) / (R_HAT_LIMIT - 1))
+    figures = float(ess.min()), float(r_hat.max())
+    return Verdict(*figures, wanted, int(shortfalls.argmax()), float(shortfalls.max()))
+
+
+def diagnose(x: np.ndarray, wanted: float, workers: Workers, final: bool = True) -> Verdict:
     """Judge draws of shape (chain, draw, coordinate).
 
-    Ranking a draw costs more than making it, so the work stops once the verdict is clear. A long
-    run is first judged by evenly spaced draws, which can only understate its ESS. The coordinates
-    whose chains agree least go first, and the rest are skipped if those fail.
+    The coordinates whose chains agree least go first. Unless the verdict is `final`, the rest are
+    skipped once it has failed.
     """
-    chains, draws, _ = x.shape
-    if draws < 8:
-        return Verdict(0.0, math.inf, wanted, 0)
-    stride, few = max(1, int(draws // max(256, 4 * wanted / chains))), _FEW_CHAINS
-    while True:
-        spaced = x[:, ::stride]
-        order, settling = np.argsort(-spread_ratio(spaced)), _settling(spaced)
-        found = []
-        for used, coordinates in (spaced, order[:_SUSPECTS]), (spaced[:few], order[_SUSPECTS:]):
-            found += measure_each([used[:, :, j] for j in coordinates], workers)
-            ess, r_hat = np.transpose(found)
-            worst = order[r_hat.argmax()]
-            verdict = Verdict(float(ess.min()), float(r_hat.max()), wanted, worst, settling)
-            if not verdict.converged:
-                break
-        # More draws cannot mend an R-hat that is this far off.
-        hopeless = settling or verdict.r_hat > 1.1
-        if verdict.converged or hopeless or (stride == 1 and len(used) == chains):
-            return verdict
-        stride, few = max(1, stride // 4), 4 * few
+    if x.shape[1] < 8:
+        return Verdict(0.0, math.inf, wanted, 0, math.inf)
+    order = np.argsort(-spread_ratio(x[:, :: max(x.shape[1] // 256, 1)]))
+    block, found = max(_NUMBERS_AT_A_TIME // x[..., 0].size, _SUSPECTS), []
+    for coordinates in np.split(order, range(_SUSPECTS, len(order), block)):
+        found += measure_each([x[:, :, j] for j in coordinates], workers)
+        ess, r_hat = np.transpose(found)
+        verdict = worst_of(ess, r_hat, wanted)
+        # The verdict is worth a second past the grace that the chains have.
+        if not (final or verdict.converged) or not workers.clock.allows(-1):
+            break
+    return replace(verdict, coordinate=order[verdict.coordinate], complete=len(found) == len(order))
 
 
-def _settling(x: np.ndarray) -> bool:
+def is_settling(x: np.ndarray) -> bool:
     """Whether the run began far outside where it ended. Ranks hide that, yet it spoils means."""
     late = x[:, x.shape[1] // 2 :]
     low, high = late.min((0, 1)), late.max((0, 1))
-    return bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
+    return x.shape[1] >= 8 and bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
 
 
 def measure_each(coordinates: list[np.ndarray], workers: Workers) -> list[tuple[float, float]]:

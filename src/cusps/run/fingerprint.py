@@ -1,10 +1,14 @@
 """Numbers that tell whether a target is the one that a checkpoint was made for.
 
-They are what the target does at fixed points, not the bytes of its data, so that they hold on
-another machine and in a later release.
+They are sums over its data and over what it does at some points, not digests of bytes, so that they
+hold on another machine and in a later release.
 """
 
 import math
+from collections import Counter
+from contextlib import suppress
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import jax
@@ -12,24 +16,99 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps import precision
+from cusps.chains.archive import Record
 from cusps.chains.compiler import Placed, compiled
+from cusps.chains.journal import same_marks
 from cusps.targets.constraint import Constraint
+from cusps.targets.function import Potential
 from cusps.targets.shape import starts_of
-from cusps.targets.target import Target
+from cusps.targets.target import Target, total
 from cusps.targets.term import Term
+from cusps.targets.traced import numbers_of
+from cusps.tuning.problem import Problem
+
+_TRANSLATORS = "jax", "numpyro", "pymc", "pytensor"  # Their releases write a function differently.
+_VISITED = 16  # chains
 
 
-def fingerprint(target: Target, init: Any) -> list[float]:
-    shape, starts = starts_of(target, init)
-    centre = np.zeros(math.prod(shape)) if starts is None else starts[0]
-    marks = [
-        *shape,
-        0.0 if starts is None else np.abs(starts).ravel() @ (2 + _pattern(starts.size)),
-    ]
-    with precision.chosen(True):
-        arguments = Placed(([part.bind(shape) for part in target.parts], centre)).on()
-        found = compiled(_probe, (), *arguments)(*arguments)
-    return [*map(float, marks), *np.concatenate([np.ravel(a) for a in found]).tolist()]
+class Fingerprint:
+    def __init__(self, target: Target, problem: Problem, init: Any) -> None:
+        if problem.model:
+            target, init = problem.model.part(1), problem.model.start
+        self._target, self._problem, self._init = target, problem, init
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        shape, starts = starts_of(self._target, self._init)
+        centre = np.zeros(math.prod(shape)) if starts is None else starts[0]
+        start = 0.0 if starts is None else np.abs(starts).ravel() @ (2 + _pattern(starts.size))
+        with precision.chosen(True):
+            bound = [part.bind(shape) for part in self._target.parts]
+            arguments = Placed((bound, centre)).on()
+            probes = compiled(_probe, (), *arguments)(*arguments)
+        probed = np.concatenate([np.ravel(found) for found in probes])
+        functions = [part for part in bound if isinstance(part, Potential)]
+        numbers = [a for f in functions for a in (*f.data, *f.program.constants())]
+        return {
+            "fingerprint": [*map(float, shape), float(start), *probed.tolist()],
+            "names": [[name, list(own)] for name, own in getattr(shape, "shapes", {}).items()],
+            "unknowns": [[prior.name for prior, _ in part.unknowns] for part in self._target.parts],
+            "data": [mark for part in self._target.parts for mark in _data_of(part)],
+            # In no order, since PyMC's may change from one process to the next.
+            "constants": sorted(_mark(numbers_of(array)) for array in numbers),
+            "operations": Counter(name for f in functions for name in f.program.operations()),
+            "translators": _translators() if functions else [],
+        }
+
+    def at(self, x: np.ndarray) -> list[float]:
+        """What the functions do where the chains are. Of a callback, nothing more can be known."""
+        functions = any(isinstance(part, Potential) for part in self._target.parts)
+        if not (functions and precision.DOUBLE.get()):
+            return []
+        arguments = self._placed.on(), x[:_VISITED].T
+        return [_mark(np.asarray(a)) for a in compiled(total, (), *arguments)(*arguments)]
+
+    def matches(self, stored: dict[str, Any], state: Record | None) -> bool:
+        """Format 1 has only the first of the facts."""
+        own = self.facts
+        stored = own | stored
+        lists, exact = ["fingerprint", "data"], ["names", "unknowns"]
+        if stored["translators"] == own["translators"]:
+            lists, exact = [*lists, "constants"], [*exact, "operations"]
+        same = all(same_marks(stored[name], own[name]) for name in lists)
+        if not (same and all(stored[name] == own[name] for name in exact)):
+            return False
+        visited = state[0].get("visited") if state else None
+        return not (state and visited) or np.allclose(visited, self.at(state[1]["x"]), 1e-9, 0)
+
+    @cached_property
+    def _placed(self) -> Placed:
+        return Placed(self._problem.parts)
+
+
+def _translators() -> list[str]:
+    found = []
+    for name in _TRANSLATORS:
+        with suppress(PackageNotFoundError):
+            found.append(f"{name} {version(name)}")
+    return found
+
+
+def _data_of(part: Any) -> list[float]:
+    """Far from a kink, no probe tells one offset from another with the same sum."""
+    if isinstance(part, Constraint):
+        return [_mark(part.lower), _mark(part.upper)]
+    if isinstance(part, Term):
+        return [_mark(part.offset), _mark(part.weight), -1.0 if part.count is None else part.count]
+    return []
+
+
+def _mark(array: np.ndarray) -> float:
+    """As `mark` below, but one huge entry does not hide the others."""
+    array = np.ravel(array)
+    array = np.append(array.real, array.imag) if np.iscomplexobj(array) else array.astype(float)
+    array = np.arcsinh(np.nan_to_num(array, nan=math.e))
+    return float((np.abs(array) + array / 2) @ (2 + _pattern(array.size)))
 
 
 def _pattern(size: int) -> np.ndarray:

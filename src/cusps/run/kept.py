@@ -1,13 +1,11 @@
 """What is kept of the iterations after warm-up."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from cusps.chains.sheet import Draws, Sheet, every
 from cusps.chains.workers import Workers
-from cusps.run.diagnostics import Verdict, diagnose
 from cusps.run.streamed import Stream
 
 
@@ -24,7 +22,6 @@ class Kept:
     done: int = 0
     thin: int = 1
     stream: Stream | None = None
-    judged: Any = None  # a mask of the coordinates that the verdict is about
 
     def __len__(self) -> int:
         return self.done // self.thin
@@ -64,15 +61,6 @@ class Kept:
         half = len(self) // 2
         self.sheet = self.sheet.remade(slice(half, len(self)), len(self))
         self.dropped, self.done = self.dropped + half * self.thin, self.done - half * self.thin
-
-    def judge(self, ess: float, workers: Workers) -> Verdict:
-        x = self.draws["position"]
-        which = slice(None) if self.judged is None else np.flatnonzero(self.judged)
-        if self.stream:
-            verdict = self.stream.verdict(self.done, ess, workers, which)
-        else:
-            verdict = diagnose(x[..., which], ess, workers)
-        return replace(verdict, coordinate=int(np.arange(x.shape[2])[which][verdict.coordinate]))
 
     def summary(self, workers: Workers) -> np.ndarray | None:
         if not self.most:

@@ -51,7 +51,7 @@ def kernel(
         sampler = sampler or choose(target, problem)
         if problem.init is None or len(problem.init) == 1:
             problem = replace(problem, chains=default_chains(sampler, problem))
-        tuned = TUNERS[type(sampler)](sampler, replace(problem, warmup=warmup, max_seconds=600))
+        tuned = TUNERS[type(sampler)](sampler, replace(problem, warmup=warmup))
         if tuned.fault:
             raise ValueError(f"tuning failed: {tuned.fault}")
     chains = tuned.chains

@@ -25,7 +25,7 @@ def sample(
     inverse_temperature: float = 1.0,
     seed: int | None = None,
     progress: bool | None = None,
-    max_seconds: float = 600.0,
+    max_seconds: float | None = None,
     keep: int | None = None,
     dims: Mapping[str, Any] | None = None,
     coords: Mapping[str, Any] | None = None,
@@ -48,7 +48,8 @@ def sample(
         inverse_temperature: the factor beta on U.
         seed: the same seed gives the same draws, on any number of cores.
         progress: whether to show a bar; by default, on a terminal after two seconds.
-        max_seconds: when a run without `draws` stops sampling, converged or not.
+        max_seconds: when the whole call ends, converged or not. By default that is after 600
+            seconds, or never if `draws` is given.
         keep: hold at most this many evenly spaced draws a chain, and stream all of them into the
             result's `summary`. A run of open length does so by itself if x is very large.
         dims, coords: the names of each variable's dimensions, and the labels along each.

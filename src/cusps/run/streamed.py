@@ -7,17 +7,19 @@ a histogram whose bins widen away from the centre.
 
 import math
 import threading
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cusps.chains.workers import Workers
-from cusps.run.diagnostics import Verdict
+from cusps.run.diagnostics import R_HAT_LIMIT, Verdict, worst_of
 
 LEVELS = 0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975
 STATISTICS = "mean", "variance", *(f"{100 * level:g}%" for level in LEVELS), "ess", "r_hat"
 _BINS, _REACH = 48, 3.6  # equal in asinh(distance / scale), out to 18 scales
 _BLOCK = 2**13  # coordinates at a time
+_MANY = 100  # coordinates; for fewer it is cheap to run until even the unluckiest passes
 
 
 class Stream:
@@ -83,24 +85,36 @@ class Stream:
         return np.hstack(workers.map(block, self._blocks()))
 
     def verdict(self, draws: int, wanted: float, workers: Workers, which: Any) -> Verdict:
-        """Each estimate rests on a few dozen batches, so the worst of very many is mostly noise.
+        """The figures are the worst measured. But each rests on a few dozen batches, so of very
+        many coordinates some look poor though they mix well.
 
-        The worst is therefore relieved of what chance explains, but never made better than the
-        median, or than the bound from the jumps, which rests on every draw.
+        Each is therefore allowed what chance would do to one that does mix well: as well as its
+        jumps suggest, which rest on every draw, and in any case well enough to pass.
         """
         from scipy.special import chdtri
 
         moments = np.hstack(workers.map(lambda part: self._moments(draws, part), self._blocks()))
         *_, ess, bound, r_hat = moments[:, which]
-        chains = len(self.arrays["batches"])
-
-        def worst(values: np.ndarray, freedom: int) -> float:
-            luck = max(chdtri(freedom, 0.25 / values.size) / freedom, 1)
-            return float(max(values.max() / luck, np.median(values)))
-
+        plain = worst_of(np.minimum(ess, bound), r_hat, wanted)
+        if ess.size <= _MANY or math.isinf(plain.r_hat):
+            return plain
+        chains, limit = len(self.arrays["batches"]), R_HAT_LIMIT - 1
         batches = chains * (draws // self._batch_length(draws))
-        least = min(1 / worst(1 / np.maximum(ess, 1e-300), max(batches - 1, 1)), float(bound.min()))
-        return Verdict(least, 1 + worst(r_hat - 1, 2 * chains - 1), wanted, int(r_hat.argmax()))
+
+        def luck(freedom: int) -> float:
+            """The most that chance is likely to multiply any one of so many variances by."""
+            return chdtri(freedom, 0.25 / ess.size) / freedom
+
+        bound = np.minimum(bound, max(chains * draws, wanted))
+        sound = np.maximum(bound * np.median(ess / bound), max(wanted, chains / limit))
+        shortfalls = [
+            np.minimum(wanted, sound / luck(batches - 1)) / ess,
+            (r_hat - 1) / np.maximum(limit, luck(2 * chains - 1) * chains / sound),
+            wanted / bound,
+            np.full(ess.size, max(wanted / np.median(ess), np.median(r_hat - 1) / limit)),
+        ]
+        verdict = worst_of(ess, r_hat, wanted, np.max(shortfalls, 0))
+        return replace(verdict, ess=plain.ess)
 
     def _batch_length(self, draws: int) -> int:
         return 1 << (max(draws - 1, 0) // self.arrays["batches"].shape[1]).bit_length()

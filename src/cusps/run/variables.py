@@ -1,57 +1,94 @@
 """From the positions of chains to the variables that the user named."""
 
+import io
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from cusps import precision
+from cusps.chains.compiler import Placed, compiled
 from cusps.files import replacing
+from cusps.targets.foreign import Model
 from cusps.targets.named import Named
+from cusps.targets.operators import Shape
+from cusps.targets.traced import Traced, trace
 from cusps.tuning.problem import Problem
 
 if TYPE_CHECKING:
     import xarray
 
+_BLOCK_DRAWS, _BLOCK_NUMBERS = 4096, 2**22
+
 
 class Variables:
+    """`numbers` is how many a draw takes in the result, besides its position."""
+
     def __init__(self, problem: Problem, dims: Any = None, coords: Any = None) -> None:
-        self._problem, model = problem, problem.model or {"dims": {}, "coords": {}}
-        self._size = problem.size - len(problem.unknowns)
-        self._dims, self._coords = model["dims"] | (dims or {}), model["coords"] | (coords or {})
-        self.mapped, shape = bool(problem.plane or problem.model), problem.shape
+        self._problem, model, shape = problem, problem.model, problem.shape
+        self._size, self.mapped = problem.size - len(problem.unknowns), bool(problem.plane or model)
+        self._own_dims, self._own_coords = dict(dims or {}), dict(coords or {})
+        self._dims = (model.dims if model else {}) | self._own_dims
+        self._coords = (model.coords if model else {}) | self._own_coords
         self._shapes = shape.shapes if isinstance(shape, Named) else {"x": shape}
+        self._judged, self.numbers = self._shapes, math.prod(shape) * bool(problem.plane)
+        self._constrained = _Constrained(model, shape) if model else None
+        if model and self._constrained:
+            self._judged = {name: self._constrained.shapes[name] for name in model.free}
+            self.numbers = self._constrained.numbers
         if clash := self._shapes.keys() & set(problem.unknowns):
             raise ValueError(f"{clash.pop()!r} names both a parameter and an unknown weight")
-        if dims or coords:  # Try them now, and not after the run.
-            point = np.zeros(problem.size) if problem.init is None else problem.init[0]
-            trial = self.posterior(point[None, None])
-            stray = ({*(dims or {})} - {*trial.data_vars}) | ({*(coords or {})} - {*trial.dims})
-            if stray:
-                raise ValueError(f"dims or coords has {stray.pop()!r}, which the result has not")
 
-    def name_of(self, coordinate: int) -> str:
+    def rehearse(self, on_disk: bool) -> None:
+        """Make a result now, so that what cannot be one is refused before the run."""
+        import xarray
+
         problem = self._problem
-        if coordinate >= self._size:
-            return problem.unknowns[coordinate - self._size]
-        coordinate = problem.plane.free[coordinate] if problem.plane else coordinate
-        for name, shape in self._shapes.items():  # noqa: B007
+        point = np.zeros(problem.size) if problem.init is None else problem.init[0]
+        trial = self.posterior(point[None, None])
+        stray = {*map(_storable, self._own_dims)} - {*trial.data_vars}
+        if stray := stray | ({*map(_storable, self._own_coords)} - {*trial.dims}):
+            raise ValueError(f"dims or coords has {stray.pop()!r}, which the result has not")
+        xarray.DataTree(trial)
+        if on_disk:
+            _without_levels(trial).to_netcdf(io.BytesIO(), engine="h5netcdf")
+
+    def name_of(self, coordinate: int, judged: bool = False) -> str:
+        """Of a coordinate of the position, or of what `judged` makes of it."""
+        shapes, plane = self._judged if judged else self._shapes, self._problem.plane
+        if plane and not judged:
+            beyond = math.prod(self._problem.shape) + np.arange(len(self._problem.unknowns))
+            coordinate = np.append(plane.free, beyond)[coordinate]
+        shapes = shapes | dict.fromkeys(self._problem.unknowns, ())
+        for name, shape in shapes.items():  # noqa: B007
             if coordinate < math.prod(shape):
                 break
             coordinate -= math.prod(shape)
         index = ", ".join(map(str, np.unravel_index(coordinate, shape)))
         return f"{name}[{index}]" if index else name
 
+    def judged(self, position: np.ndarray, view: Callable[[Any], Any] | None) -> np.ndarray:
+        """The sampled variables as they will be returned, side by side in the last axis."""
+        if not (self.mapped or view or position.shape[2] > self._size):
+            return position
+        arrays = self._arrays(position, list(self._judged))
+        if view:
+            arrays["x"] = view(arrays["x"])
+        return np.dstack([a.reshape(*position.shape[:2], -1) for a in arrays.values()])
+
     def posterior(self, position: np.ndarray) -> "xarray.Dataset":
-        arrays = self.of_x(position)
-        if self._problem.model:
-            arrays = _constrained(self._problem.model["constrain"], arrays)
-        logs = np.moveaxis(position[..., self._size :], -1, 0)
-        arrays |= dict(zip(self._problem.unknowns, np.exp(logs), strict=False))
         chains, draws = position.shape[:2]
-        return self.dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(draws)})
+        leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        return self.dataset(self._arrays(position), leading)
+
+    def _arrays(self, position: np.ndarray, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
+        x, logs = position[..., : self._size], np.moveaxis(position[..., self._size :], -1, 0)
+        arrays = self._constrained(x, names) if self._constrained else self.of_x(x)
+        return arrays | dict(zip(self._problem.unknowns, np.exp(logs), strict=False))
 
     def of_x(self, position: np.ndarray) -> dict[str, np.ndarray]:
         plane, shape, x = self._problem.plane, self._problem.shape, position[..., : self._size]
@@ -63,7 +100,7 @@ class Variables:
     def dataset(self, arrays: dict[str, Any], leading: dict[str, Any]) -> "xarray.Dataset":
         import xarray
 
-        variables, coords = {}, dict(leading)
+        variables, coords = {}, xarray.Coordinates(leading)
         for name, array in arrays.items():
             shape = array.shape[len(leading) :]
             given = self._dims.get(name, [None] * len(shape))
@@ -72,8 +109,12 @@ class Variables:
                 raise ValueError(f"{name} has shape {shape}, which does not fit the dims {given}")
             dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given)]
             for dim, length in zip(dims, shape, strict=True):
-                coords[dim] = np.asarray(self._coords.get(dim, np.arange(length)))
-            variables[name] = (*leading, *dims), array
+                if _storable(dim) not in coords:
+                    coords.update(_labels(_storable(dim), self._coords.get(dim, range(length))))
+            variables[_storable(name)] = (*leading, *map(_storable, dims)), array
+        names = Counter([*map(_storable, arrays), *coords])
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{twice[0]!r} names a variable, and also a dimension or another one")
         return xarray.Dataset(variables, coords)
 
     def on_disk(
@@ -85,30 +126,82 @@ class Variables:
 
         with replacing(path) as partial:
             frame = like.drop_vars([*like.data_vars, "draw"]).assign_coords(draw=np.arange(draws))
-            frame.to_netcdf(partial, engine="h5netcdf")
+            _without_levels(frame).to_netcdf(partial, engine="h5netcdf")
             with h5netcdf.File(partial, "a") as file:
                 for name, array in like.data_vars.items():
-                    file.create_variable(name, array.dims, float)
+                    file.create_variable(
+                        name, array.dims, array.dtype if array.dtype != bool else "i1"
+                    )
                 for chain, draw, x in pieces:
                     place = slice(chain, chain + len(x)), slice(draw, draw + x.shape[1])
                     for name, array in self.posterior(x).data_vars.items():
                         file[name][place] = array.values
         # Under its own lock, xarray would reuse an open handle of the file that was just replaced.
-        return xarray.open_dataset(path, engine="h5netcdf", cache=False, lock=False)
+        stored = xarray.open_dataset(path, engine="h5netcdf", cache=False, lock=False)
+        return stored.set_index(levels) if (levels := _levels(like)) else stored
 
 
-def _constrained(constrain: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A model's own variables, in blocks of one length so that they compile once."""
-    leading = next(iter(arrays.values())).shape[:2]
-    count, length = math.prod(leading), 4096
-    flat = {name: a.reshape(count, *a.shape[2:]) for name, a in arrays.items()}
-    results: dict[str, np.ndarray] = {}
-    for start in range(0, count, length):
-        rows = np.arange(start, start + length).clip(max=count - 1)
-        with jax.enable_x64():
-            found = constrain({name: array[rows] for name, array in flat.items()})
-        for name, block in found.items():
-            if name not in results:
-                results[name] = np.empty((count, *block.shape[1:]), block.dtype)
-            results[name][start : start + length] = np.asarray(block)[: count - start]
-    return {name: array.reshape(leading + array.shape[1:]) for name, array in results.items()}
+def _storable(name: str) -> str:
+    """In a DataTree a slash, which NumPyro puts after a scope, would begin a group."""
+    return name.replace("/", ".")
+
+
+def _labels(dim: str, labels: Any) -> Any:
+    import pandas as pd
+    import xarray
+
+    if not isinstance(labels, pd.MultiIndex) and any(isinstance(a, tuple) for a in labels):
+        labels = pd.MultiIndex.from_tuples(labels)  # PyMC keeps only the tuples of one.
+    if not isinstance(labels, pd.MultiIndex):
+        return {dim: np.asarray(labels)}
+    names = [name or f"{dim}_level_{i}" for i, name in enumerate(labels.names)]
+    return xarray.Coordinates.from_pandas_multiindex(labels.set_names(names), dim)
+
+
+def _levels(dataset: Any) -> dict[Any, list[str]]:
+    indexes = {dim: dataset.indexes[dim] for dim in dataset.dims}
+    return {dim: list(index.names) for dim, index in indexes.items() if index.nlevels > 1}
+
+
+def _without_levels(dataset: Any) -> Any:
+    """netCDF has no MultiIndex, so each level becomes a plain coordinate."""
+    return dataset.reset_index(list(_levels(dataset)))
+
+
+class _Constrained:
+    """A model's own variables at many points, in blocks of one length so that they compile once."""
+
+    def __init__(self, model: Model, shape: Any) -> None:
+        self.shapes: dict[str, Shape] = {}
+
+        def constrain(x: jax.Array) -> list[Any]:
+            found = model.constrain(shape.split(x))
+            self.shapes.update({name: np.shape(array) for name, array in found.items()})
+            return list(found.values())
+
+        with precision.chosen(True):
+            self._program, data = trace(constrain, shape)
+            self._data = Placed(data)
+        self.numbers = sum(map(math.prod, self.shapes.values()))
+
+    def __call__(self, x: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Those `names`, or with none all."""
+        rows, results = x.reshape(-1, x.shape[-1]), {}
+        length = min(_BLOCK_DRAWS, max(_BLOCK_NUMBERS // self.numbers, 1))
+        with precision.chosen(True):
+            data = self._data.on()
+            call = compiled(
+                _at_each, (self._program,), data, np.resize(rows, (length, x.shape[-1]))
+            )
+        for start in range(0, len(rows), length):
+            block = rows[np.arange(start, start + length).clip(max=len(rows) - 1)]
+            for name, found in zip(self.shapes, call(data, block), strict=True):
+                if name in names or not names:
+                    if name not in results:
+                        results[name] = np.empty((len(rows), *found.shape[1:]), found.dtype)
+                    results[name][start : start + length] = np.asarray(found)[: len(rows) - start]
+        return {n: results[n].reshape(x.shape[:2] + self.shapes[n]) for n in names or self.shapes}
+
+
+def _at_each(program: Traced, data: list[Any], rows: jax.Array) -> Any:
+    return jax.vmap(program.run, (None, 0))(data, rows)

@@ -45,5 +45,13 @@ class Kernel(Node, ABC):
     def step(self, energy: Energy, state: Any, noise: Any) -> tuple[Any, Stats]:
         """The next state, and statistics with one entry a chain."""
 
+    def gradients(self, noise: Any = None) -> float:
+        """How many gradients a step takes under this noise, or at most without it."""
+        return 1
+
+    def operations(self) -> float:
+        """The arithmetic of a step of one chain besides its gradients, where that is much."""
+        return 0
+
     def explain_divergence(self) -> str:
         return "The gradient is not finite there, or the target is improper."

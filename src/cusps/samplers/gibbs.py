@@ -84,9 +84,12 @@ class Sweep(Kernel):
         variances, normal = jax.tree.map(lambda a: jnp.hstack([a, a]), (variances, normal))
         x, cost = self._draw(variances, both, normal)
         cost, position = cost + self.scaled.prior(both), jnp.concatenate([x, both])
-        chance = jnp.nan_to_num(jnp.exp(jnp.minimum(cost[:chains] - cost[chains:], 0)))
+        chance = jnp.exp(jnp.minimum(cost[:chains] - cost[chains:], 0))  # NaN if a solve failed
         position = jnp.where(uniform[-1] < chance, position[:, chains:], position[:, :chains])
         return State(position), {"acceptance_rate": chance, "direction": direction}
+
+    def operations(self) -> float:
+        return self.solve.operations() * (2 if self.scaled else 1)
 
     def _scales(self, theta: jax.Array) -> jax.Array:
         if self.scaled is None:

@@ -86,12 +86,16 @@ class Hamiltonian(Kernel):
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
         return normal[:, :size], jitter, level, uniform[:, 2]
 
+    def gradients(self, noise: Any = None) -> float:
+        return self.steps << (self.halvings if noise is None else min(noise[2], self.halvings))
+
     def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
         return State(z, *energy(z))
 
     def trajectory(
         self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Any
-    ) -> tuple[State, jax.Array]:
+    ) -> tuple[State, jax.Array, jax.Array]:
+        """Also says whether the energy blew up, or became NaN, at a point inside the support."""
         frequency = 0.0 if energy.walls else self.frequency  # Walls are met in straight flight.
         stiffness, angle = frequency**2, frequency * step_size
         cos, reach = jnp.cos(angle), step_size * jnp.sinc(angle / jnp.pi)
@@ -99,28 +103,35 @@ class Hamiltonian(Kernel):
         def half_kick(state: State, p: jax.Array) -> jax.Array:
             return p - step_size / 2 * (state.gradient - stiffness * state.position)
 
-        def leap(_: int, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-            z, p = carry[0].position, half_kick(*carry)
+        def leap(_: int, carry: Any) -> Any:
+            before, p, blown = carry
+            z, p = before.position, half_kick(before, p)
             if energy.walls:
                 z, p = energy.walls.fly(z, p, step_size)
             else:
                 z, p = cos * z + reach * p, cos * p - stiffness * reach * z
-            moved = self.arrive(energy, carry[0], z)
-            return moved, half_kick(moved, p)
+            moved = self.arrive(energy, before, z)
+            p = half_kick(moved, p)
+            if energy.has_support:
+                blown |= jnp.isfinite(moved.value) & ~(moved.value + (p**2).sum(0) / 2 < ceiling)
+            return moved, p, blown
 
-        return jax.lax.fori_loop(0, steps, leap, (state, momentum))
+        ceiling = state.value + (momentum**2).sum(0) / 2 + _DIVERGENT_ERROR
+        # Where there is no outside, only a blow-up can make the energy NaN.
+        blown = jnp.full(ceiling.shape, not energy.has_support)
+        return jax.lax.fori_loop(0, steps, leap, (state, momentum, blown))
 
     def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
         momentum, jitter, level, uniform = noise
         finer = 1 << jnp.minimum(level, self.halvings)
         step_size, steps = self.step_size * jitter / finer, self.steps * finer
-        proposal, final = self.trajectory(energy, state, momentum, step_size, steps)
+        proposal, final, blown = self.trajectory(energy, state, momentum, step_size, steps)
         error = proposal.value - state.value + (final**2 - momentum**2).sum(0) / 2
         # A proposal outside the support has no finite energy, and is simply refused.
         finite = jnp.isfinite(error)
         chance = jnp.where(finite, jnp.exp(-jnp.maximum(error, 0)), 0)
         state = jax.tree.map(lambda a, b: jnp.where(uniform < chance, a, b), proposal, state)
-        diverging = finite & (error > _DIVERGENT_ERROR) & (level >= self.halvings)
+        diverging = jnp.where(finite, error > _DIVERGENT_ERROR, blown) & (level >= self.halvings)
         return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}
 
 

@@ -79,6 +79,9 @@ class Smoothed(Kernel):
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
         return standard_normal(key, (steps, size, chains))
 
+    def gradients(self, noise: Any = None) -> float:
+        return self.iterations
+
     def gradient(self, energy: Energy, z: jax.Array) -> jax.Array:
         """The envelope's gradient is A'u, where u solves the dual of the proximal problem."""
         x, rate = energy.frame.centre[:, None] + z, 1 / (self.smoothing * self.norm)
@@ -112,6 +115,9 @@ class Stabilised(Smoothed):
         ratios = values[1:-1] / values[2:]
         self.first = np.array([w1 / w0, stages * w1 / 2, stages * w1 / w0])
         self.later = np.column_stack([2 * w1 * ratios, 2 * w0 * ratios])
+
+    def gradients(self, noise: Any = None) -> float:
+        return self.iterations * (len(self.later) + 1)
 
     def step(self, energy: Energy, state: State, noise: jax.Array) -> tuple[State, Stats]:
         def stage(carry: Any, weights: Any) -> Any:

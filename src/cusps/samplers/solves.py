@@ -25,6 +25,10 @@ class Solve(Node, ABC):
     @abstractmethod
     def draw(self, s: jax.Array, t: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]: ...
 
+    def operations(self) -> float:
+        """Of one draw, if they grow faster than x."""
+        return 0
+
 
 def band_layout(matrix: Any) -> tuple[np.ndarray, np.ndarray, int] | None:
     """Each row's first column, its turn among the rows that start there, and the band's width."""
@@ -104,6 +108,9 @@ class _Split(Solve):
     def draw(self, s: jax.Array, t: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         x, cost = jax.lax.map(lambda columns: self._one_chain(*columns), (s.T, t.T, noise.T))
         return x.T, cost
+
+    def operations(self) -> float:
+        return 2.0 * self.dense.size * min(self.dense.shape)
 
     def _one_chain(
         self, s: jax.Array, t: jax.Array, noise: jax.Array

@@ -21,7 +21,7 @@ class ULA(Sampler):
     estimates it from above, in Wasserstein-2 distance; `bias=False` skips that for a given step.
 
     In place of a step, `tolerance` bounds that bias as a share of the posterior's spread, the root
-    of its summed variances. With neither, it is 0.02.
+    of its summed variances, and each coordinate's as a share of its sd. With neither, it is 0.02.
     """
 
     step_size: float | None = None

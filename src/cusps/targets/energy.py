@@ -22,8 +22,10 @@ class Energy(Node):
     `fitted` says that the frame is a close Gaussian fit, so that z stays near the unit ball.
     `softness` spreads the jump of the slope at each linear kink over that distance in z. The result
     is then no subgradient, but a better force for HMC, whose test needs only the value.
-    Outside a feasible `region` the value is infinite.
+    Outside a feasible `region` the value is infinite. `has_support` says that it can be so.
     """
+
+    static = ("has_support",)
 
     def __init__(
         self,
@@ -36,6 +38,8 @@ class Energy(Node):
     ) -> None:
         self.frame, self.walls = frame, region and region.walls(frame)
         self.factor = Dense(frame.factor) if frame.dense else None
+        pieces = [piece for part in parts for piece in getattr(part, "pieces", [part])]
+        self.has_support = bool(region) or not all(isinstance(p, Term) for p in pieces)
         self.of_z: list[Piece] = []
         self.of_x: list[Piece] = []
         size, quadratics = frame.centre.size, []
@@ -44,9 +48,9 @@ class Energy(Node):
                 # The fit keeps x apart from the weights, so each piece has its own shortcuts.
                 cut = size - len(part.names)
                 of_x = Frame(frame.centre[:cut], frame.factor[:cut, :cut])
-                pieces = [Energy([p], of_x, fitted=True, softness=softness) for p in part.pieces]
+                own = [Energy([p], of_x, fitted=True, softness=softness) for p in part.pieces]
                 of_theta = Frame(frame.centre[cut:], frame.factor[cut:, cut:])
-                self.of_z.append(part.replace(pieces=pieces, frame=of_theta))
+                self.of_z.append(part.replace(pieces=own, frame=of_theta))
                 continue
             if softness and isinstance(part, PiecewiseLinear) and not part.operator.matrix_free:
                 part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))

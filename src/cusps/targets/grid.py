@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps import checks
+from cusps import checks, precision
 from cusps.targets.convolve import convolver
 from cusps.targets.operators import Operator, Shape
 from cusps.targets.traced import trace
@@ -205,25 +205,27 @@ class Fourier(MatrixFree):
 class Linear(MatrixFree):
     """Any linear JAX function of an x of this `shape`. It is checked to be linear."""
 
-    static = ("shape", "function")
+    static = ("shape", "function", "result")
 
     def __init__(self, function: Callable[[Any], Any], shape: Sequence[int] | int) -> None:
         self.shape = tuple(checks.count("shape", n) for n in np.atleast_1d(shape).tolist())
         self.function: Any = function
         self.data: Any = None
         a, b = np.random.default_rng(0).normal(size=(2, *self.shape))
+        with precision.chosen(True):
+            traced, data = trace(function, self.shape)
         with jax.enable_x64():
-            results = [function(jnp.asarray(x)) for x in (a, b, 3 * b - 100 * a)]
+            results = [traced.run(data, jnp.asarray(x))[0] for x in (a, b, 3 * b - 100 * a)]
         first, second, both = (checks.finite_array("the function's result", r) for r in results)
         if np.abs(3 * second - 100 * first - both).max() > 1e-5 * np.abs(both).max():
             raise ValueError("the function in Linear is not linear; a constant goes in offset=")
+        self.result = both.shape
 
     def input_shape(self, output: Shape | None) -> Shape:
         return self.shape
 
     def output_shape(self, shape: Shape) -> Shape:
-        with jax.enable_x64():
-            return jax.eval_shape(self.function, jax.ShapeDtypeStruct(self.shape, float)).shape
+        return self.result
 
     def bind(self, shape: Shape) -> Self:
         traced, data = trace(self.function, self.shape)

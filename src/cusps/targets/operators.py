@@ -184,6 +184,9 @@ class Dense(Matrix):
         self.shape = entries.shape
         self.transposed = entries.T.copy() if entries.size <= _MOST_COPIED else None
 
+    def bind(self, shape: Shape) -> Operator:
+        return Dense(self.entries)  # The caller may have changed them in place since.
+
     def apply(self, x: jax.Array) -> jax.Array:
         return multiply(self.entries, x)
 

@@ -15,12 +15,13 @@ from cusps.targets.target import Part
 class Scaled(Part):
     """sum_t exp(powers_t . theta) U_t(x) + rates . exp(theta) - counts . theta, at (x, theta).
 
-    The last two terms are the Gamma priors and the normalising constants.
+    The last two terms are the Gamma priors, the normalising constants and the Jacobian of the
+    logarithm. Tempering must leave that alone, so it is divided by the `beta` that is to come.
     """
 
     static = ("names",)
 
-    def __init__(self, parts: Sequence[Part], bound: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], bound: Sequence[Part], beta: float) -> None:
         priors = list(dict.fromkeys(prior for part in parts for prior, _ in part.unknowns))
         self.names = tuple(prior.name for prior in priors)
         if len(set(self.names)) < len(priors):
@@ -35,6 +36,7 @@ class Scaled(Part):
         ]
         self.rates = np.array([prior.rate for prior in priors])
         self.counts = np.array([prior.shape for prior in priors]) + normalisers @ self.powers
+        self.counts += 1 / beta - 1
         self.weight = 1.0
         # theta = centre + factor @ (the last coordinates)
         self.frame = Frame(np.zeros(len(priors)), np.eye(len(priors)))

@@ -27,17 +27,24 @@ class Weight:
     __array_ufunc__ = None  # so that `array * weight` comes here
 
     def __mul__(self, other: Any) -> "Weight":
-        if isinstance(other, Weight):
-            return Weight(self.factor * other.factor, self.powers + other.powers)
-        return Weight(self.factor * checks.finite_array("a weight", other), self.powers)
+        if not isinstance(other, Weight):
+            return replace(self, factor=self.factor * checks.finite_array("a weight", other))
+        counts = {self.count, other.count} - {None}
+        if len(counts) > 1:
+            raise ValueError(
+                f"one weight counts {self.count:g} and the other {other.count:g}; call counting() "
+                "on their product instead"
+            )
+        return Weight(self.factor * other.factor, self.powers + other.powers, *counts)
 
     __rmul__ = __mul__
 
     def __pow__(self, power: float) -> "Weight":
-        return Weight(self.factor**power, tuple((u, p * power) for u, p in self.powers))
+        powers = tuple((prior, own * power) for prior, own in self.powers)
+        return replace(self, factor=self.factor**power, powers=powers)
 
     def counting(self, count: float) -> "Weight":
-        return replace(self, count=count)
+        return replace(self, count=checks.number("count", count, zero=True))
 
 
 def unknown(name: str, *, shape: float = 0.0, rate: float = 0.0) -> Weight:

@@ -1,7 +1,5 @@
 """Burn-in for samplers that have nothing left to tune."""
 
-import time
-
 import numpy as np
 
 from cusps.chains.chains import Chains
@@ -25,8 +23,9 @@ def burn_in(chains: Chains, problem: Problem) -> None:
     if problem.warmup is not None:
         return chains.skip(problem.warmup - chains.iterations)
     most = _MOST_ITERATIONS if problem.draws is None else max(2 * problem.draws, 4096)
-    thin, spent, deadline = 2, 0, time.monotonic() + problem.max_seconds / 2
-    while spent + thin * _WINDOW_DRAWS <= most and time.monotonic() < deadline:
+    thin, spent, clock = 2, 0, problem.workers.clock
+    for_sampling = min(clock.left / 2, 1e9)
+    while spent + thin * _WINDOW_DRAWS <= most and clock.left > for_sampling:
         window = chains.advance(thin * _WINDOW_DRAWS, thin=thin)["position"]
         if spread_ratio(window).max() < 1.25:
             break

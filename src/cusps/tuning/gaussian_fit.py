@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cusps.chains.clock import Clock
 from cusps.targets.frame import DENSE_LIMIT, Frame
 from cusps.targets.losses.norms import Norms
 from cusps.targets.losses.quadratic import Quadratic
@@ -36,8 +37,8 @@ def least_squares(terms: Sequence[Term], size: int) -> Frame:
     return Frame(factor @ (linear @ factor), factor)
 
 
-def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
-    """The fit, or None if the parts do not allow one or it does not settle."""
+def fit_gaussian(parts: Sequence[Part], size: int, clock: Clock | None = None) -> Frame | None:
+    """The fit, or None if the parts do not allow one or it does not settle in time."""
     scaled = parts[0] if isinstance(parts[0], Scaled) else None
     if scaled:
         parts, size = scaled.pieces, size - len(scaled.names)
@@ -50,6 +51,8 @@ def fit_gaussian(parts: Sequence[Part], size: int) -> Frame | None:
     rows = [(_Groups if isinstance(term, Norms) else _Rows)(term, frame) for term in terms]
     identity = np.eye(size)
     for iteration in range(_ITERATIONS):
+        if clock and not clock.allows():
+            return None
         values, gradients, hessians = map(
             np.array, zip(*(r.expand(frame) for r in rows), strict=True)
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cusps.chains.chains import Chains
+from cusps.chains.sheet import Draws
 from cusps.samplers.gibbs import Gibbs, Sweep
 from cusps.samplers.solves import MOST_BANDS, Banded, Solve, Tall, Wide, band_layout
 from cusps.targets.energy import Energy
@@ -17,7 +18,7 @@ from cusps.targets.operators import Dense
 from cusps.targets.scaled import Scaled
 from cusps.targets.term import Term
 from cusps.tuning.burn_in import burn_in
-from cusps.tuning.problem import Problem, Review, Tuned
+from cusps.tuning.problem import Problem, Review, Tuned, more_than_chance
 from cusps.tuning.start import start_spread
 
 _LARGEST_SYSTEM = 5000
@@ -59,7 +60,18 @@ def tune_gibbs(sampler: Gibbs, problem: Problem) -> Tuned:
     if scaled:
         _settle_stride(chains, math.inf if problem.warmup is None else problem.warmup)
     burn_in(chains, problem)
-    return Tuned(chains, {"solve": type(solve).__name__.lower()}, None, lambda *_: Review({}))
+    return Tuned(chains, {"solve": type(solve).__name__.lower()}, None, _review)
+
+
+def _review(draws: Draws, interrupted: bool) -> Review:
+    failed = np.isnan(draws.get("acceptance_rate", np.zeros(1)))
+    if not more_than_chance(failed.sum(), failed.size):
+        return Review({})
+    return Review(
+        {},
+        fault=f"the solve failed at {failed.mean():.1%} of the weights proposed, so the draws miss "
+        "those. Give the unknown weights proper priors",
+    )
 
 
 def _compressed(term: Any) -> Term:
@@ -119,6 +131,6 @@ def _settle_stride(chains: Chains, budget: float) -> None:
         if chains.iterations + iterations > budget:
             break
         draws = chains.advance(iterations)
-        taken, misses = draws["direction"].ravel(), draws["acceptance_rate"].ravel() - 0.4
-        miss = np.bincount(taken, misses, count) / (np.bincount(taken, minlength=count) + 1)
+        taken, misses = draws["direction"].ravel(), np.nan_to_num(draws["acceptance_rate"]) - 0.4
+        miss = np.bincount(taken, misses.ravel(), count) / (np.bincount(taken, minlength=count) + 1)
         lengths = lengths * np.exp(3 * miss / (1 + round_ / 6))

@@ -14,18 +14,17 @@ from cusps.targets.frame import Frame
 from cusps.targets.piecewise import PiecewiseLinear
 from cusps.tuning.gaussian_fit import aligned, fit_gaussian
 from cusps.tuning.learned_frame import learn_frame
-from cusps.tuning.problem import Problem, Review, Tuned
+from cusps.tuning.problem import Problem, Review, Tuned, more_than_chance
 from cusps.tuning.start import rough_centre, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
 
 _BUDGET = 3000  # iterations of 16 chains, when the user sets no warm-up
 _SOFTNESS = 0.75  # in steps: a kick that straddles a kink then feels both sides in proportion
 _CHEAP = 20_000  # Under this many numbers in the energy, a second step is almost free.
-_UNREACHED_MASS = 1e-3  # About the share of the finest trajectories that diverge.
 
 
 def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
-    fit = fit_gaussian(problem.tempered, problem.size)
+    fit = fit_gaussian(problem.tempered, problem.size, problem.workers.clock)
     fit = aligned(fit, problem.tempered) if fit and not problem.region else fit
     frame = fit or Frame.unit(rough_centre(problem))
     start = fit
@@ -67,16 +66,16 @@ def tune_hmc(sampler: HMC, problem: Problem) -> Tuned:
     attrs["step_halvings"] = kernel.halvings
     # Until chains have met the narrow regions, nothing in their draws shows that any exist.
     margin = 4.0 if kernel.halvings else 1.0
-    return Tuned(chains, attrs, fault, partial(_review, kernel.halvings), margin)
+    return Tuned(chains, attrs, fault, partial(review_divergences, kernel.halvings), margin)
 
 
-def _review(halvings: int, draws: Draws, interrupted: bool) -> Review:
+def review_divergences(halvings: int, draws: Draws, interrupted: bool) -> Review:
     count, finest = int(draws["diverging"].sum()), draws["diverging"].size / 2**halvings
-    tolerated = _UNREACHED_MASS * finest
-    if count <= tolerated + 3 * math.sqrt(tolerated) + 1:  # within mere chance
+    if not more_than_chance(count, finest):
         return Review({"divergences": count})
     return Review(
         {"divergences": count},
-        fault=f"{count:,} trajectories diverged, so the target has a region too narrow for the "
-        "step size, which the draws may miss. Reparametrise it, for instance to a non-centred form",
+        fault=f"{count:,} trajectories diverged, so the target has a region that the draws may "
+        "miss: one too narrow for the step size, or one where the gradient is NaN though the value "
+        "is not. Reparametrise it, for instance to a non-centred form, or mend the gradient",
     )

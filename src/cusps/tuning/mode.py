@@ -1,6 +1,7 @@
 """The mode of an image's posterior, by the primal-dual method of Condat and Vu in its frame."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,9 @@ from cusps.tuning.spectral_fit import SpectralFit
 _ROUND, _MOST_ROUNDS = 20, 150
 
 
-def image_mode(target: Target, draws: np.ndarray, lower: float) -> np.ndarray | None:
+def image_mode(
+    target: Target, draws: np.ndarray, lower: float, going_on: Callable[[], bool]
+) -> np.ndarray | None:
     """For a Quadratic plus a term with kinks, over x >= `lower`, given two draws.
 
     The search ends when a round moves x by under a three-hundredth of the draws' spread.
@@ -37,6 +40,8 @@ def image_mode(target: Target, draws: np.ndarray, lower: float) -> np.ndarray | 
     state = frame.centre[:, None], np.zeros((terms[1].offset.size, 1))
     iterate = compiled(_iterate, (), *fixed, state)
     for _ in range(_MOST_ROUNDS):
+        if not going_on():
+            break
         before, state = np.asarray(state[0]), iterate(*fixed, state)
         if np.linalg.norm(np.asarray(state[0]) - before) < np.linalg.norm(first - second) / 424:
             return np.array(state[0], float).reshape(shape)

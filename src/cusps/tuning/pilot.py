@@ -27,7 +27,7 @@ class Pilot:
 
 def run_pilot(problem: Problem, budget: int | None = None) -> Pilot:
     """Fit the terms if they allow it, or else learn the frame by HMC on the gradient alone."""
-    if fit := fit_gaussian(problem.tempered, problem.size):
+    if fit := fit_gaussian(problem.tempered, problem.size, problem.workers.clock):
         z = 1.2 * problem.workers.random.normal(size=(problem.chains, problem.size))
         own_starts = problem.init is not None and len(problem.init) > 1
         return Pilot(fit, problem.init if own_starts else fit.to_x(z), fitted=True)  # type: ignore[arg-type]

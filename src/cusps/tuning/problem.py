@@ -13,13 +13,15 @@ from cusps.chains.chains import Chains
 from cusps.chains.sheet import Draws
 from cusps.chains.workers import Workers
 from cusps.targets.constraint import Constraint
-from cusps.targets.foreign import Foreign
+from cusps.targets.foreign import Foreign, Model
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.operators import Shape
 from cusps.targets.region import Plane, Region, feasible_set
 from cusps.targets.scaled import Scaled
 from cusps.targets.shape import starts_of
 from cusps.targets.target import Part, Target
+
+_UNREACHED_MASS = 1e-3
 
 
 @dataclass
@@ -38,11 +40,10 @@ class Problem:
     workers: Workers
     plane: Plane | None
     region: Region | None
-    model: Any  # of another library
+    model: Model | None
     warmup: int | None = None
     draws: int | None = None
     ess: float = 1000.0
-    max_seconds: float = math.inf
 
     @property
     def size(self) -> int:
@@ -71,6 +72,13 @@ class Review:
     attrs: dict[str, Any]
     fault: str | None = None  # why the run has not converged
     bias: str | None = None  # why its limit is too far from the target
+    note: str | None = None  # how it is less than what was asked for, though sound
+
+
+def more_than_chance(failures: int, tries: float) -> bool:
+    """Whether so many failed moves show a region, of some mass, that the chains cannot enter."""
+    tolerated = _UNREACHED_MASS * tries
+    return failures > tolerated + 3 * math.sqrt(tolerated) + 1
 
 
 @dataclass
@@ -99,10 +107,12 @@ def make_problem(
 ) -> Problem:
     beta = checks.number("inverse_temperature", inverse_temperature)
     chains = None if chains is None else checks.count("chains", chains)
-    model = next((part.model for part in target.parts if isinstance(part, Foreign)), None)
+    model = next((part.read() for part in target.parts if isinstance(part, Foreign)), None)
     if model and (len(target.parts) > 1 or init is not None):
         raise TypeError("a PyMC or NumPyro model takes no init and no other term; put them in it")
-    shape, starts = starts_of(target, model["start"] if model else init, chains)
+    if model:
+        target, init = model.part(beta), model.start
+    shape, starts = starts_of(target, init, chains)
     count = len(starts) if starts is not None and len(starts) > 1 else chains or default_chains
     given = [part for part in target.parts if not isinstance(part, Constraint)]
     given = given or [Quadratic(weight=0.0)]
@@ -116,6 +126,6 @@ def make_problem(
     if unknowns:
         if not target.has_value:
             raise TypeError("unknown weights need the value of every part, not only its gradient")
-        parts = [Scaled(given, parts)]
+        parts = [Scaled(given, parts, beta)]
         starts = None if starts is None else np.pad(starts, [(0, 0), (0, unknowns)])
     return Problem(parts, shape, starts, beta, count, workers, plane, region, model)

@@ -1,18 +1,22 @@
 """Warm-up for SpectralHMC: the frame and any unknown weights, then the step."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cusps.accuracy.halving import bias_by_halving
 from cusps.chains.chains import Chains
+from cusps.chains.clock import OutOfTime
+from cusps.chains.sheet import Draws
 from cusps.samplers.hmc import SpectralHMC, Switched
 from cusps.targets.energy import Energy
 from cusps.targets.frame import Frame
 from cusps.targets.losses.quadratic import Quadratic
 from cusps.targets.spectral import wave_axes
 from cusps.targets.term import Term
+from cusps.tuning.hmc import review_divergences
 from cusps.tuning.problem import Problem, Review, Tuned
 from cusps.tuning.spectral_fit import SpectralFit
 from cusps.tuning.trajectory import QUARTER_TURN
@@ -45,17 +49,31 @@ def tune_spectral(sampler: SpectralHMC, problem: Problem) -> Tuned:
     if not exact and problem.chains < 2:
         raise ValueError("SpectralHMC measures its bias between chains, so it needs at least two")
     settling = _Settling(problem)
-    chains, attrs = settling.chains, settling.run()
+    chains = settling.chains
+    attrs: dict[str, Any] = {"accuracy": "exact" if exact else "approximate"}
     duration = QUARTER_TURN * (2 if problem.region else 1)
-    if exact:
-        _settle_tested(chains, duration)
-    else:
-        attrs["bias"] = _settle_untested(chains, duration, sampler.tolerance, settling.stable_step)
-    if problem.warmup is not None:
-        chains.skip(max(problem.warmup - chains.iterations, 0))
+    try:
+        settled = settling.run()
+        if exact:
+            _settle_tested(chains, duration)
+        else:
+            stable = settling.stable_step
+            attrs["bias"] = _settle_untested(chains, duration, sampler.tolerance, stable)
+        if problem.warmup is not None:
+            chains.skip(max(problem.warmup - chains.iterations, 0))
+    except OutOfTime as stop:
+        stop.attrs |= settling.estimates
+        raise
     attrs |= {"step_size": chains.kernel.step_size, "leapfrog_steps": chains.kernel.steps}
-    attrs["accuracy"] = "exact" if exact else "approximate"
-    return Tuned(chains, attrs, None, lambda *_: Review({}))
+
+    def review(draws: Draws, interrupted: bool) -> Review:
+        found = review_divergences(0, draws, interrupted) if exact else Review({})
+        if settled or not problem.unknowns:
+            return found
+        unsettled = f"the estimates of {' and '.join(problem.unknowns)} never settled. Give them"
+        return replace(found, fault=unsettled)
+
+    return Tuned(chains, attrs | settling.estimates, None, review)
 
 
 def _lasting(duration: float, step_size: float, tested: bool) -> Switched:
@@ -104,12 +122,19 @@ class _Settling:
         self.chains.restart(z)
         self.stable_step = math.inf
 
-    def run(self) -> dict[str, Any]:
-        """Go on until the potential and the weights have stopped drifting; return the weights."""
+    @property
+    def estimates(self) -> dict[str, float]:
+        names = [f"{name}_estimate" for name in self.problem.unknowns]
+        return dict(zip(names, np.exp(self.theta).tolist(), strict=True))
+
+    def run(self) -> bool:
+        """Go on until the potential and the weights have stopped drifting, and say if they did."""
         chains, history = self.chains, []
         gain, before = np.full(self.theta.size, 2.0), np.zeros(self.theta.size)
         x = chains.frame.to_x(chains.position)
-        most = _MOST_ROUNDS if self.problem.warmup is None else self.problem.warmup // 4
+        # The weights are part of the law, so no `warmup` cuts their estimation short.
+        warmup = None if self.scaled else self.problem.warmup
+        most = _MOST_ROUNDS if warmup is None else warmup // 4
         for _ in range(most):
             chains.skip(2)
             last, x = x, chains.frame.to_x(chains.position)
@@ -129,9 +154,8 @@ class _Settling:
             chains.kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, self.stable_step), False)
             chains.reframe(self._energy(frame), frame.to_z(x))
             if len(history) >= 6 and self._steady(np.array(history)):
-                break
-        names = [f"{name}_estimate" for name in self.problem.unknowns]
-        return dict(zip(names, np.exp(self.theta).tolist(), strict=True))
+                return True
+        return False
 
     def _steady(self, history: np.ndarray) -> bool:
         """Whether the last third of the rounds is as the third before it, up to chance."""

@@ -63,7 +63,8 @@ def start_as_asked(problem: Problem, build: Callable[[np.ndarray], Chains]) -> C
 
     `build` makes the chains in a frame with the centre that it is given.
     """
-    fit = fit_gaussian(problem.tempered, problem.size) if problem.init is None else None
+    clock = problem.workers.clock
+    fit = fit_gaussian(problem.tempered, problem.size, clock) if problem.init is None else None
     chains = build(fit.centre if fit else rough_centre(problem))
     if problem.init is None:
         start_spread(chains, problem, fit)

@@ -19,8 +19,9 @@ from cusps.tuning.problem import Problem, Review, Tuned
 from cusps.tuning.start import start_as_asked, start_at
 
 DEFAULT_TOLERANCE = 0.02
-_LARGE_BIAS = 0.1  # of the spread
+_LARGE_BIAS = 0.1  # of the spread, or of a coordinate's sd
 _COUPLED_SHARE = 0.12  # of the run's gradients; in time it is more, since its chains are few
+_LONGEST_SECONDS = 600.0  # that a tolerance may cost where the user has set no limit
 _AIM = 0.8  # of the tolerance, so that noise seldom forces another round
 
 
@@ -33,21 +34,25 @@ def tune_ula(sampler: ULA, problem: Problem) -> Tuned:
     burn_in(chains, problem)
 
     def review(draws: Draws, interrupted: bool) -> Review:
-        if interrupted or not sampler.bias:
+        if not sampler.bias:
             return Review({})
-        spread, widest = _spread(draws["position"])
+        if interrupted:
+            return Review({}, bias="by how much is not known, as the run was stopped")
+        sd, widest = _spread(draws["position"])
         relaxation = max(widest * kernel.inverse_temperature / kernel.step_size, 1)
         share = _COUPLED_SHARE * chains.count * chains.iterations / coupling.COST / coupling.CHAINS
         length = math.ceil(max(share, 300, min(4 * relaxation, 1000)))
         energy = chains.energy
         bias = measure_bias(problem.workers, kernel, energy, chains.position, length, relaxation)
-        if bias.value <= _LARGE_BIAS * spread:
-            return Review(_attrs(bias))
+        attrs, spread = _attrs(bias, sd), np.linalg.norm(sd)
+        if bias.value <= _LARGE_BIAS * spread and attrs["relative_bias"] <= _LARGE_BIAS:
+            return Review(attrs)
         return Review(
-            _attrs(bias),
+            attrs,
             bias=f"with step_size={kernel.step_size:g}, ULA may be {bias.value:.2g} from the "
-            f"target in Wasserstein distance, and the draws' spread is {spread:.2g}. Use a smaller "
-            "step, ULA(tolerance=...), or the exact default sampler",
+            f"target in Wasserstein distance, where the draws' spread is {spread:.2g}, and one "
+            f"coordinate {attrs['relative_bias']:.0%} of its sd. Use a smaller step, "
+            "ULA(tolerance=...), or the exact default sampler",
         )
 
     return Tuned(chains, {"step_size": kernel.step_size}, None, review)
@@ -63,9 +68,10 @@ def _from_tolerance(tolerance: float, problem: Problem) -> Tuned:
     # This spread is the frame's, which is narrower than the target's and so errs on the safe side.
     allowed = tolerance * math.sqrt(variances.sum())
     # On a Gaussian the measure is about 0.52 step sqrt(trace of the precision), for beta = 1.
-    step_size = beta * min(
-        _AIM * allowed / 0.52 / np.sqrt((1 / variances).sum()), variances.min() / 2
-    )
+    # A coordinate's own is the same with its entry of the precision.
+    precisions = (np.linalg.inv(frame.factor) ** 2).sum(0) if frame.dense else frame.factor**-2
+    stiffest = float((np.sqrt(precisions) / frame.sd).max())
+    step_size = beta * min(_AIM * tolerance / 0.52 / stiffest, variances.min() / 2)
     chains = _chains(problem, Langevin(step_size, beta), frame.centre)
     z = pilot.x - frame.centre
     for _ in range(12):
@@ -73,10 +79,11 @@ def _from_tolerance(tolerance: float, problem: Problem) -> Tuned:
         length = math.ceil(max(coupling.RELAXATION_TIMES * relaxation, 2000))
         _refuse_if_too_long(chains, z, problem, tolerance, step_size, relaxation)
         bias = measure_bias(problem.workers, kernel, chains.energy, z, length, relaxation)
-        if bias.value + bias.error <= allowed:
+        excess = max((bias.value + bias.error) / allowed, (bias.each / frame.sd).max() / tolerance)
+        if excess <= 1:
             break
         z = np.resize(bias.position, z.shape)
-        step_size *= max(_AIM * allowed / (bias.value + bias.error), 0.1) ** (4 / 3)
+        step_size *= max(_AIM / excess, 0.1) ** (4 / 3)
     else:
         raise ValueError(f"ULA's bias does not fall to tolerance={tolerance:g}. {_POINTER}")
 
@@ -89,7 +96,7 @@ def _from_tolerance(tolerance: float, problem: Problem) -> Tuned:
         chains.skip(math.ceil(relaxation * math.log(max(10 * distance / allowed, 10))))
     burn_in(chains, problem)
     attrs = {"step_size": kernel.step_size, "tolerance": tolerance}
-    return Tuned(chains, attrs, None, lambda *_: Review(_attrs(bias)))
+    return Tuned(chains, attrs, None, lambda *_: Review(_attrs(bias, frame.sd)))
 
 
 _POINTER = "The default sampler, cusps.sample(target), has no bias and is far faster"
@@ -114,12 +121,13 @@ def _refuse_if_too_long(
     trial, began = 200 if iterations < 1e5 else 2000, time.monotonic()
     chains.skip(trial)
     seconds = (time.monotonic() - began) * iterations / trial
-    if seconds > problem.max_seconds:
+    limit = problem.workers.clock.seconds
+    if seconds > (limit := _LONGEST_SECONDS if math.isinf(limit) else limit):
         duration = f"{seconds / 3600:,.1f} hours" if seconds > 7200 else f"{seconds:,.0f} seconds"
         raise ValueError(
             f"tolerance={tolerance:g} needs a step of about {step_size:.2g} and {iterations:.1e} "
             f"iterations a chain, roughly {duration}, which is over max_seconds="
-            f"{problem.max_seconds:g}. {_POINTER}; or loosen the tolerance"
+            f"{limit:g}. {_POINTER}; or loosen the tolerance"
         )
 
 
@@ -128,12 +136,13 @@ def _chains(problem: Problem, kernel: Langevin, centre: np.ndarray) -> Chains:
     return Chains(problem.workers, kernel, energy, problem.chains)
 
 
-def _spread(x: np.ndarray) -> tuple[float, float]:
-    """The root of the summed variances, and the largest variance in any direction."""
+def _spread(x: np.ndarray) -> tuple[np.ndarray, float]:
+    """The sd of each coordinate, and the largest variance in any direction."""
     rows = x[:32, :: max(x.shape[1] // 32, 1)].reshape(-1, x.shape[2])
     rows = (rows - rows.mean(0)) / math.sqrt(len(rows))
-    return float(np.linalg.norm(rows)), float(np.linalg.norm(rows, 2) ** 2)
+    return np.linalg.norm(rows, axis=0) + 1e-300, float(np.linalg.norm(rows, 2) ** 2)
 
 
-def _attrs(bias: Bias) -> dict[str, Any]:
-    return {"bias": bias.value, "bias_error": bias.error}
+def _attrs(bias: Bias, sd: np.ndarray) -> dict[str, Any]:
+    relative = float((bias.each / sd).max())
+    return {"bias": bias.value, "bias_error": bias.error, "relative_bias": relative}

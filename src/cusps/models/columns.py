@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Number
 from typing import Any
 
@@ -41,12 +41,12 @@ def name_finder(available: Iterable[str]) -> Callable[[str], str]:
     spellings = defaultdict(list)
     for name in available:
         spellings[plain_name(name)].append(name)
+    return partial(_spelled, spellings)
 
-    def find(name: str) -> str:
-        found = spellings.get(plain_name(name), [])
-        return found[0] if len(found) == 1 else name
 
-    return find
+def _spelled(spellings: dict[str, list[str]], name: str) -> str:
+    found = spellings.get(plain_name(name), [])
+    return found[0] if len(found) == 1 else name
 
 
 def require_column(name: str, available: Collection[str]) -> None:

@@ -18,7 +18,7 @@ from cusps.models.standard import Standard
 from cusps.models.wild import Wild, find_wild
 from cusps.targets.target import Target
 from cusps.targets.term import Elementwise
-from cusps.targets.unknown import unknown
+from cusps.targets.unknown import Weight, unknown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -127,18 +127,16 @@ class _Model:
                 _labels(self.design)[0][:, None] * X
             )
         if loss == "laplace":
-            return terms.L1(X, offset=self.y, weight=precision**0.5)
+            rate = precision**0.5
+            if self.wild and isinstance(rate, Weight):
+                rate = rate.counting(self.wild.observations)
+            return terms.L1(X, offset=self.y, weight=rate)
         if loss == "huber":
             return terms.Huber(X, offset=self.y, weight=precision, delta=_HUBER / precision**0.5)
         return terms.Quadratic(X, offset=self.y, weight=precision)
 
     def target(self, loss: str, precision: Any, squared: Any) -> Target:
-        target: Target = self.likelihood(loss, precision)
-        if loss == "laplace" and self.wild:  # Those rows pull on the fit, but not on sigma.
-            X, rows, fixed = self.standard.X, self.wild.rows, self.standard.scale / self.wild.scale
-            target = terms.L1(X[~rows], offset=self.y[~rows], weight=precision**0.5)
-            target += terms.L1(X[rows], offset=self.y[rows], weight=fixed)
-        target += terms.Quadratic(weight=self.vague)
+        target = self.likelihood(loss, precision) + terms.Quadratic(weight=self.vague)
         if squared == 0:
             return target
         rate = (precision * squared) ** 0.5
@@ -150,7 +148,7 @@ class _Model:
             # The whole prior is a scale family in the rate, so the term above normalises it.
             weight = rate**2 * (self.ridge * self.penalised)
             target += terms.Quadratic(
-                weight=weight.counting(0) if hasattr(weight, "counting") else weight
+                weight=weight.counting(0) if isinstance(weight, Weight) else weight
             )
         return target
 
@@ -216,9 +214,7 @@ class LassoFit(Regression):
     def remarks(self) -> list[str]:
         if not (count := self.trace.attrs.get("wild_rows")):
             return []
-        return [
-            f"{count:,} responses lie far beyond the noise. They pull on the fit, but not on sigma."
-        ]
+        return [f"Wild responses: {count:,}. They pull on the fit, but their size has no say."]
 
     def summary(self) -> pd.DataFrame:
         """By term. "mode" is the sparse estimate at the median penalty and sigma."""

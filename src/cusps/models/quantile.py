@@ -65,15 +65,13 @@ def quantile_regression(
     if missing := [f"{t:g}" for t in taus if t not in [q.tau for q in quantiles]]:
         runs.fail(f"The call ended before tau = {', '.join(missing)} could be fitted.")
 
-    random, shifts = runs.random, stacked(traces, "x")
+    shifts = stacked(traces, "x")
     plain = shifts + [quantile.centre for quantile in quantiles]
-    coefficients = standard.original(calibrated(quantiles, shifts, rates, random))
-    total = rows.counts.sum()
-    scales = [q.loss.value for q in quantiles] / random.gamma(total, size=shifts.shape[:3])
+    coefficients = standard.original(calibrated(quantiles, shifts, rates, runs.random))
     variables = {
         "coefficients": (("tau", "term"), coefficients),
         "uncorrected": (("tau", "term"), standard.original(plain)),
-        "scale": (("tau",), scales),
+        "scale": (("tau",), stacked(traces, "scale")),
     }
     attrs = runs.verdict(traces, returned=coefficients[..., ~standard.constant])
     attrs |= {"penalty": penalty, "several": int(np.ndim(tau) > 0), "joint": 1}
@@ -94,6 +92,9 @@ def _sample(
     for quantile, trace in ran.items():
         x = np.asarray(trace["posterior/x"])
         x[:] = quantile.shifts(x)
+        # The Laplace scale given the minimiser, which only the log-likelihood uses.
+        rates = runs.random.gamma(quantile.rows.counts.sum(), size=x.shape[1::-1]).T
+        trace["posterior/scale"] = xr.DataArray(quantile.loss.value / rates, dims=("chain", "draw"))
     return list(ran), list(ran.values())
 
 

@@ -20,7 +20,8 @@ from cusps.targets.unknown import unknown
 def resume(
     runs: Runs, design: Design, standard: Standard, quantiles: list[Quantile], penalty: float
 ) -> tuple[list[xr.DataTree], list[float]]:
-    """The runs, with x as the shift from the centre in `standard`'s units; and the rates."""
+    """The runs, with x as the shift from the centre in `standard`'s units, and the Laplace
+    "scale"; and the working rates."""
     table, ones = design.table, np.ones(len(design.X))
     weights = np.asarray(table.get("(weights)", ones) * table.get("(counts)", ones), float)
     old = Standard(design, weights)
@@ -50,6 +51,7 @@ def resume(
     for trace, quantile, effect in zip(traces, quantiles, effects, strict=True):
         rate = float(trace["posterior/rate"].mean()) / old.scale / effect
         rates.append(rate * weights.sum() / quantile.loss.weights.sum())
+        trace["posterior/scale"] = old.scale / trace["posterior/rate"]
         x = np.asarray(trace["posterior/x"])
         x[:] = standard.from_original(old.original(x)) - quantile.centre
     return traces, rates

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -54,7 +55,7 @@ class Runs:
         archive = self.options.checkpoint
         return bool(archive and archive.version == 1 and archive.names("run"))
 
-    @property
+    @cached_property
     def random(self) -> np.random.Generator:
         """For what the model itself draws."""
         return random_stream(self.options.seed, _OWN_STREAM)

@@ -18,7 +18,7 @@ class Named(tuple[int]):
     @classmethod
     def like(cls, point: Mapping[str, Any]) -> "Named":
         for name in point or [None]:
-            if not isinstance(name, str) or name in ("", "chain", "draw") or "/" in name:
+            if not isinstance(name, str) or name in ("", "chain", "draw"):
                 raise ValueError(f"{name!r} cannot be the name of a parameter")
         shapes = {name: np.shape(value) for name, value in point.items()}
         named = cls([sum(map(math.prod, shapes.values()))])

@@ -79,7 +79,11 @@ def _import_bridge() -> Any:
         double = other.submit(precision.of_jax).result()
     flags = os.environ.get("XLA_FLAGS")
     try:
-        return import_module("pymc.sampling.jax")
+        bridge = import_module("pymc.sampling.jax")
+        # Truncated normals need this, for which PyTensor would ask for TensorFlow Probability.
+        erfcx = import_module("pytensor.scalar.math").Erfcx
+        bridge.jax_funcify.register(erfcx, lambda op, **_: jax.scipy.special.erfcx)
+        return bridge
     finally:
         jax.config.update("jax_enable_x64", double)
         os.environ.pop("XLA_FLAGS", None)

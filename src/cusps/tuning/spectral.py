@@ -70,7 +70,10 @@ def tune_spectral(sampler: SpectralHMC, problem: Problem) -> Tuned:
         found = review_divergences(0, draws, interrupted) if exact else Review({})
         if settled or not problem.unknowns:
             return found
-        unsettled = f"the estimates of {' and '.join(problem.unknowns)} never settled. Give them"
+        unsettled = (
+            "the estimated weights never settled, so the data may not determine them. Give their "
+            "values; for `restore`, noise= is usually the one"
+        )
         return replace(found, fault=unsettled)
 
     return Tuned(chains, attrs | settling.estimates, None, review)

@@ -1,9 +1,13 @@
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from stored import calls
+from stored.test_stored import unpacked
 
 import cusps
 from cusps.chains import archive
@@ -80,3 +84,50 @@ def test_a_second_run_reuses_compiled_code(run, tmp_path, monkeypatch):
 def test_help_does_not_load_numpy_or_jax():
     code = "import sys, cusps.cli.main; assert not {'jax', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_resume_keeps_a_named_checkpoint_and_the_results_beside_it(run):
+    assert run("lasso data.csv 'y ~ x' --out keep --checkpoint keep/checkpoint.sqlite")[0] == 0
+    before = contents("keep")
+    code, printed, warned = run("resume keep/checkpoint.sqlite --ess 9000")
+    assert (code, "Converged" in printed, "--overwrite" in warned) == (0, True, True)
+    after = contents("keep")
+    assert after.pop("checkpoint.sqlite") != before.pop("checkpoint.sqlite")
+    assert after == before
+    assert run("resume keep --ess 9000 --overwrite")[0] == 0
+    assert cusps.load("keep/fit.nc").trace.attrs["ess"] >= 9000
+    assert Path("keep/checkpoint.sqlite").exists()
+
+
+def test_resume_replaces_only_its_own_unconverged_results(run, monkeypatch):
+    monkeypatch.setattr(archive, "SAVE_SECONDS", 0)
+    assert run("lasso data.csv 'y ~ x' --ess 30000 --max-seconds 0.001 --out a")[0] == 1
+    Path("a/summary.csv").write_text("my notes")
+    assert "already holds summary.csv" in run("resume a")[0]
+    assert Path("a/summary.csv").read_text() == "my notes"
+
+
+def test_results_never_replace_the_checkpoint(run):
+    assert "would replace" in run("lasso data.csv 'y ~ x' --out a --checkpoint a/fit.nc")[0]
+
+
+def test_a_command_that_release_e0bab17_left_unfinished(run, tmp_path):
+    """Its --weights were counts. It knows its table by a path that is gone."""
+    Path("out").mkdir()
+    for name in "checkpoint.sqlite", "fit.nc", "summary.csv":
+        unpacked(f"command-{name}", Path("out", name))
+    calls.TABLE.to_csv("table.csv", index=False)
+    with closing(archive.Archive("out/checkpoint.sqlite")) as stored:
+        command = stored.get("command")[0]
+        command["given"]["data"] = str(tmp_path / "table.csv")
+        stored.put({"command": (command, {})})
+    assert run("resume out")[0] == 0
+    resumed = cusps.load("out/fit.nc")
+    fresh = cusps.quantile_regression("y ~ x", calls.TABLE, [0.3, 0.6], counts="n", seed=0)
+    assert resumed.converged
+    np.testing.assert_allclose(resumed.summary()["sd"], fresh.summary()["sd"], rtol=0.1)
+    assert Path("out/checkpoint.sqlite").exists()

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import ElasticNet
+from statsmodels.datasets import stackloss
 from support import assert_moments, grid_moments
 
-from cusps import lasso
+from cusps import DataWarning, lasso
 
 DIABETES = load_diabetes(as_frame=True).frame  # Its columns have unit length.
 # Read from Figure 2 of Park and Casella, "The Bayesian Lasso", from 10,000 draws.
@@ -96,3 +97,32 @@ def test_many_more_columns_than_rows():
     assert fit.trace.attrs["sampler"] == "Gibbs"
     for name in "mean", "mode":
         assert set(fit.summary()[name][1:].abs().nlargest(3).index) == {"x0", "x1", "x2"}
+
+
+@pytest.mark.parametrize("loss", ["laplace", "huber"])
+def test_the_size_of_a_wild_response_is_irrelevant(loss):
+    def fit(wild):
+        data = DIABETES.assign(target=DIABETES.target.mask(DIABETES.index == 0, wild))
+        return lasso("target ~ bmi + bp", data, loss=loss, ess=4000, seed=0)
+
+    plain = fit(300).summary()
+    for wild in 1e4, 1e12:
+        table = (moved := fit(wild)).summary()
+        assert (np.abs(table["mean"] - plain["mean"]) < 0.15 * plain["sd"]).all()
+        np.testing.assert_allclose(table["sd"], plain["sd"], rtol=0.08)
+        assert "Wild responses: 1." in repr(moved)
+
+
+def test_the_published_stackloss_laplace_posterior():
+    fit = lasso("STACKLOSS ~ .", stackloss.load_pandas().data, 0, loss="laplace", ess=10**4, seed=0)
+    table, sd = fit.summary(), np.array([8.8186, 0.13085, 0.33480, 0.12214])
+    assert (np.abs(table["mean"] - [-38.777, 0.83686, 0.74445, -0.11665]) < 0.1 * sd).all()
+    np.testing.assert_allclose(table["sd"], sd, rtol=0.07)
+    assert 2**0.5 * fit.trace.posterior["sigma"].mean() == pytest.approx(3.488, abs=0.1)
+
+
+def test_a_constant_column_is_dropped_and_named():
+    with pytest.warns(DataWarning, match="constant columns.*: site"):
+        table = lasso("target ~ bmi + site", DIABETES.assign(site=7.0), seed=0).summary()
+    assert table["mean"]["site"] == 0
+    assert table["mean"]["Intercept"] == pytest.approx(DIABETES.target.mean(), abs=0.5)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from statsmodels.datasets import engel, stackloss
+from statsmodels.datasets import engel
 
 from cusps import DataWarning, load, quantile_regression
 
@@ -21,35 +21,13 @@ def assert_alike(first, second, sd=0.1):
     np.testing.assert_allclose(first["sd"], second["sd"], rtol=sd)
 
 
-@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("growing", [pytest.param(False, marks=pytest.mark.slow), True])
-def test_intervals_cover_where_the_plain_posteriors_do_not(growing):
-    truth, covered = np.array([1 + 0.5 * 1.28155, 2 + growing * 1.28155]), []
-    for seed in range(300):
-        result = fit("y ~ x", line(500, seed, growing), 0.9, seed=seed, draws=100)
-        both = np.array([result.trace.posterior[n] for n in ("coefficients", "uncorrected")])
-        lower, upper = np.quantile(both[..., 0, :], [0.025, 0.975], axis=(1, 2))
-        covered.append((lower < truth) & (truth < upper))
-    calibrated, plain = np.mean(covered, (0, 2))
-    assert 0.92 <= calibrated <= 0.98
-    assert plain < 0.85
-
-
 def test_engel_matches_quantreg():
     taus = [0.1, 0.25, 0.5, 0.75, 0.9]
     table = fit("foodexp ~ income", engel.load_pandas().data, taus).summary()
     published = [[110.142, 95.484, 81.482, 62.397, 67.351], [0.402, 0.474, 0.560, 0.644, 0.686]]
     assert list(table) == ["mean", "sd", "lower", "upper", "ess", "r_hat"]
     assert table.index.names == ["tau", "term"]
-    assert (np.abs(table["mean"] - np.transpose(published).ravel()) < 0.6 * table["sd"]).all()
-
-
-def test_uncorrected_draws_are_the_published_stackloss_laplace_posterior():
-    result = fit("STACKLOSS ~ .", stackloss.load_pandas().data, ess=10_000)
-    table, sd = result.summary(calibrated=False), np.array([8.8186, 0.13085, 0.33480, 0.12214])
-    assert (np.abs(table["mean"] - [-38.777, 0.83686, 0.74445, -0.11665]) < 0.1 * sd).all()
-    np.testing.assert_allclose(table["sd"], sd, rtol=0.07)
-    assert 2 * 2**0.5 * result.trace.posterior["scale"].mean() == pytest.approx(3.488, abs=0.1)
+    assert (np.abs(table["mean"] - np.transpose(published).ravel()) < 0.05 * table["sd"]).all()
 
 
 def test_predict_gives_the_quantile():
@@ -104,7 +82,8 @@ def test_bad_input_is_named(formula, options, message):
 
 
 def test_a_penalty_identifies_repeated_columns_and_shrinks():
-    table = fit("y ~ x + twice + zero + d1", DATA, penalty=0.5).summary()
+    with pytest.warns(DataWarning, match="constant columns.*zero"):
+        table = fit("y ~ x + twice + zero + d1", DATA, penalty=0.5).summary()
     assert table["mean"]["x"] + 2 * table["mean"]["twice"] == pytest.approx(2, abs=0.2)
     assert table["sd"]["x"] > 0.3
 
@@ -115,12 +94,22 @@ def test_mostly_zeros_give_a_finite_answer():
     assert result.summary()["sd"].min() > 1e-4
 
 
-def test_weights_count_rows():
+def test_counts_stand_for_rows():
     data = line().assign(w=np.arange(200) % 3)
     assert_alike(
-        fit("y ~ .", data, weights="w").summary(),
+        fit("y ~ .", data, counts="w").summary(),
         fit("y ~ x", data.loc[data.index.repeat(data.w)]).summary(),
     )
+
+
+def test_the_scale_of_weights_does_not_matter():
+    data = line().assign(w=np.random.default_rng(1).lognormal(size=200))
+    first, *others = (
+        fit("y ~ x", data, weights=k * data.w).summary() for k in (1, 1 / data.w.sum(), 1e4)
+    )
+    for other in others:
+        np.testing.assert_allclose(other.iloc[:, :2], first.iloc[:, :2], rtol=1e-6)
+    assert (first["sd"] > fit("y ~ x", data).summary()["sd"]).all()
 
 
 def test_repeated_rows_named_as_clusters_change_little():

@@ -180,7 +180,10 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
         operator = op.Downsample(2) @ op.Convolution(KERNEL)
         y = operator(x) + noise[0, :16, :16]
         plain = y.repeat(2, 0).repeat(2, 1)
-    fit = cusps.restore(y, operator, seed=0)
+    if kind == "downsample":  # A quarter as many observations as pixels say nothing of the noise.
+        with pytest.warns(cusps.ConvergenceWarning, match="never settled"):
+            assert not cusps.restore(y, operator, seed=0).converged
+    fit = cusps.restore(y, operator, noise=1 if kind == "downsample" else None, seed=0)
     assert rms(fit.mean - x) < 0.9 * rms(plain - x)
     fit.save(tmp_path / "fit.nc")
     loaded = cusps.load(tmp_path / "fit.nc")
@@ -211,3 +214,10 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
 def test_bad_input(image, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         cusps.restore(image, **options)
+
+
+@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
+def test_a_weight_is_estimated_however_short_the_warm_up():
+    y = picture(32) + 5 * np.random.default_rng(0).normal(size=(32, 32))
+    whole, short = (cusps.restore(y, draws=16, warmup=n, seed=0).weight for n in (None, 0))
+    assert short == whole

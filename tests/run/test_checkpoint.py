@@ -241,7 +241,7 @@ def test_a_read_only_folder(saved):
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 2)
+        patch.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
         archive.Archive(tmp_path / "run").close()
     with pytest.raises(ValueError, match="later cusps"):
         cusps.sample(lasso(), checkpoint=tmp_path / "run")

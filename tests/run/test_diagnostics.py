@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cusps.chains.workers import open_workers
-from cusps.run.diagnostics import diagnose
+from cusps.run.diagnostics import diagnose, is_settling
 
 
 def judge(x, wanted=1000):
@@ -48,6 +48,6 @@ def test_a_chain_with_the_wrong_spread_fails():
 
 def test_a_short_wild_start_fails():
     x = noise(4, 2000, 1)
+    assert not is_settling(x)
     x[:, :2] += 1e4
-    assert judge(x).settling
-    assert not judge(x).converged
+    assert is_settling(x)

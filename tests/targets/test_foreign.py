@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from support import assert_mean, assert_moments
+from support import assert_mean, assert_moments, grid_moments
 
 import cusps
 
@@ -87,3 +87,71 @@ def test_numpyro():
 def test_names_that_do_not_fit(options, message):
     with pytest.raises(ValueError, match=message):
         cusps.sample(cusps.terms.Quadratic("a"), init={"a": np.zeros(2)}, **options)
+
+
+def pymc_target(build):
+    import pymc as pm
+
+    with pm.Model() as model:
+        build(pm)
+    return cusps.from_pymc(model)
+
+
+def numpyro_target(build):
+    import numpyro
+
+    return cusps.from_numpyro(lambda: build(numpyro, numpyro.distributions))
+
+
+@pytest.mark.parametrize("library", ["PyMC", "NumPyro"])
+def test_a_probability_stays_between_0_and_1(library):
+    if library == "PyMC":
+        target = pymc_target(
+            lambda pm: pm.Bernoulli("y", pm.Normal("p", 0.5, 1), observed=[1, 1, 1])
+        )
+    else:
+        target = numpyro_target(
+            lambda n, d: n.sample("y", d.Bernoulli(n.sample("p", d.Normal(0.5))), obs=np.ones(3))
+        )
+    moments = grid_moments(
+        lambda p: ((p - 0.5) ** 2 / 2 - 3 * np.log(p))[:, 0], np.arange(0.5, 9999.6) / 1e4
+    )
+    assert moments[0] == pytest.approx(0.7943, abs=1e-4)
+    assert_moments(cusps.sample(target, seed=0).posterior["p"].values[..., None], *moments)
+
+
+@pytest.mark.parametrize("library", ["PyMC", "NumPyro"])
+def test_tempering_leaves_the_jacobian_alone(library):
+    """The square root of the density of Gamma(3, 1) is that of Gamma(2, 1/2)."""
+    if library == "PyMC":
+        target = pymc_target(lambda pm: pm.Gamma("x", 3, 1))
+    else:
+        target = numpyro_target(lambda n, d: n.sample("x", d.Gamma(3, 1)))
+    assert_moments(
+        cusps.sample(target, inverse_temperature=0.5, seed=0).posterior["x"].values, 4, 8
+    )
+
+
+def test_pymc_follows_set_data_and_keeps_a_multiindex():
+    import pandas as pd
+    import pymc as pm
+
+    cells = pd.MultiIndex.from_product([["a", "b"], [1, 2]])
+    with pm.Model(coords={"cell": cells}) as model:
+        pm.Normal("x", pm.Data("centre", np.zeros(4)), dims="cell")
+    target = cusps.from_pymc(model)
+    for centre in np.zeros(4), np.arange(4.0):
+        pm.set_data({"centre": centre}, model)
+        x = cusps.sample(target, seed=0).posterior["x"]
+        assert_moments(x.values, centre, 1)
+    assert x.indexes["cell"].tolist() == cells.tolist()
+
+
+def test_numpyro_sample_shapes_and_scopes(tmp_path):
+    def build(numpyro, dist):
+        with numpyro.handlers.scope(prefix="inner"), numpyro.plate("k", 3):
+            numpyro.sample("x", dist.Normal(jnp.arange(3.0)), sample_shape=(2,))
+
+    trace = cusps.sample(numpyro_target(build), seed=0)
+    assert_moments(trace.posterior["inner.x"].values, np.tile([0, 1, 2], (2, 1)), 1)
+    trace.to_netcdf(tmp_path / "trace.nc", engine="h5netcdf")

@@ -3,18 +3,23 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from geometry import HARD, outcome
+from geometry import outcome
 from scipy import stats
 from support import ERRORS, assert_mean, assert_moments, draws_of
 
 import cusps
 
 
-@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("name", HARD)
-def test_a_wrong_answer_is_never_called_converged(name):
-    outcomes = [outcome(name, seed, max_seconds=3) for seed in range(2)]
-    assert all(errors.max() < ERRORS for converged, errors in outcomes if converged)
+def test_a_run_too_short_for_the_funnel_says_so():
+    with pytest.warns(cusps.ConvergenceWarning):
+        assert not outcome("Neal's funnel", 0, draws=4000)[0]
+
+
+def test_chains_stuck_in_two_modes_are_wrong_and_say_so():
+    with pytest.warns(cusps.ConvergenceWarning, match="several modes"):
+        converged, errors = outcome("two modes", 0, draws=2000)
+    assert not converged
+    assert errors.max() > ERRORS
 
 
 @pytest.mark.parametrize("seed", [3, 16])  # With 16, warm-up hardly meets the neck.

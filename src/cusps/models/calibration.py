@@ -149,7 +149,8 @@ def calibrated(
     unit = jointly([q.score for q in quantiles], unit)
     levels = random.random(unit.shape[:2])
     for i, quantile in enumerate(quantiles):
-        few = quantile.beyond if quantile.beyond < FEW_BEYOND else np.inf
+        # The width is itself measured from the rows beyond the quantile.
+        few = quantile.beyond if quantile.beyond < FEW_BEYOND else quantile.beyond**2 / 2
         if (freedom := min(quantile.score.freedom, few)) < 1000:
             unit[:, :, i] *= np.sqrt(freedom / chdtri(freedom, levels))[..., None]
     errors = [unit[:, :, i] @ response.T for i, response in enumerate(responses)]

@@ -16,6 +16,8 @@ from cusps.models.runs import NotRun, Runs, stacked, unpack
 from cusps.models.scores import Rows
 from cusps.models.standard import Standard
 
+_MOST_ROUNDS = 4
+
 
 def quantile_regression(
     formula: str,
@@ -57,23 +59,34 @@ def quantile_regression(
             quantiles.append(quantile := Quantile(rows, y, level, penalties))
             if not quantile.tilt(runs.going_on):
                 runs.fail(f"There was no time to calibrate tau = {level:g} in full.")
-        if runs.of_format_1:
-            traces, rates = quantile_format_1.resume(runs, design, standard, quantiles, penalty)
-        else:
-            quantiles, traces = _sample(runs, quantiles, penalties)
-            rates = [quantile.rate for quantile in quantiles]
+        wanted, traces = runs.options.ess, list[xr.DataTree]()
+        for _ in range(_MOST_ROUNDS):
+            if old := runs.of_format_1:
+                traces, rates = quantile_format_1.resume(runs, design, standard, quantiles, penalty)
+            else:
+                sampled = _sample(runs, quantiles, penalties, wanted)
+                if traces and not _all_converged(list(sampled.values()), len(quantiles)):
+                    break  # The last round's draws stand.
+                quantiles, traces = list(sampled), list(sampled.values())
+                rates = [quantile.rate for quantile in quantiles]
+            shifts = stacked(traces, "x")
+            coefficients = standard.original(calibrated(quantiles, shifts, rates, runs.random))
+            found = runs.judge(coefficients[..., ~standard.constant])
+            more = _all_converged(traces, len(taus)) and runs.going_on()
+            if found.converged or old or runs.options.draws or not more:
+                break
+            # Calibration mixes the coordinates, and a mixture may move more slowly than any one.
+            wanted = round(2 * found.shortfall * min(trace.attrs["ess"] for trace in traces))
     if missing := [f"{t:g}" for t in taus if t not in [q.tau for q in quantiles]]:
         runs.fail(f"The call ended before tau = {', '.join(missing)} could be fitted.")
 
-    shifts = stacked(traces, "x")
     plain = shifts + [quantile.centre for quantile in quantiles]
-    coefficients = standard.original(calibrated(quantiles, shifts, rates, runs.random))
     variables = {
         "coefficients": (("tau", "term"), coefficients),
         "uncorrected": (("tau", "term"), standard.original(plain)),
         "scale": (("tau",), stacked(traces, "scale")),
     }
-    attrs = runs.verdict(traces, returned=coefficients[..., ~standard.constant])
+    attrs = runs.verdict(traces, returned=found)
     attrs |= {"penalty": penalty, "several": int(np.ndim(tau) > 0), "joint": 1}
     attrs["remarks"] = "\n".join(filter(None, (_remark(q, design.y[used]) for q in quantiles)))
     trace = make_trace(variables, {"tau": [q.tau for q in quantiles], "term": design.names}, attrs)
@@ -82,11 +95,16 @@ def quantile_regression(
     return QuantileFit(trace, design)
 
 
+def _all_converged(traces: list[xr.DataTree], count: int) -> bool:
+    return sum(trace.attrs["converged"] for trace in traces) == count
+
+
 def _sample(
-    runs: Runs, quantiles: list[Quantile], penalties: np.ndarray
-) -> tuple[list[Quantile], list[xr.DataTree]]:
+    runs: Runs, quantiles: list[Quantile], penalties: np.ndarray, ess: int | None
+) -> dict[Quantile, xr.DataTree]:
     """Those that there was time for, and their runs with x as the shift from the centre."""
-    outcomes = runs.many([(q.working_posterior(penalties), {"evenly": True}) for q in quantiles])
+    changes = {"evenly": True, "ess": ess}
+    outcomes = runs.many([(q.working_posterior(penalties), changes) for q in quantiles])
     pairs = zip(quantiles, outcomes, strict=True)
     ran = {q: unpack(outcome) for q, outcome in pairs if not isinstance(outcome, NotRun)}
     for quantile, trace in ran.items():
@@ -95,7 +113,7 @@ def _sample(
         # The Laplace scale given the minimiser, which only the log-likelihood uses.
         rates = runs.random.gamma(quantile.rows.counts.sum(), size=x.shape[1::-1]).T
         trace["posterior/scale"] = xr.DataArray(quantile.loss.value / rates, dims=("chain", "draw"))
-    return list(ran), list(ran.values())
+    return ran
 
 
 def _rows(

@@ -13,7 +13,7 @@ import xarray as xr
 from cusps.chains.workers import ONE_BLAS_THREAD, open_workers, random_stream
 from cusps.errors import ConvergenceWarning
 from cusps.run.collect import INTERRUPTED, out_of_time
-from cusps.run.diagnostics import diagnose
+from cusps.run.diagnostics import Verdict, diagnose
 from cusps.run.driver import Notes, drive, warn
 from cusps.run.options import DEFAULT_ESS, Options
 from cusps.targets.target import Target
@@ -124,18 +124,20 @@ class Runs:
         self._problems.append(problem)
         warnings.warn(f"Not converged. {problem}", ConvergenceWarning, stacklevel=3)
 
-    def verdict(self, traces: list[xr.DataTree], returned: Any = None) -> dict[str, Any]:
-        """The attributes of the whole call. Draws that are `returned`, of shape (chain, draw, ...),
-        are judged again, since the model has made them out of several runs."""
+    def judge(self, draws: np.ndarray) -> Verdict:
+        """Draws of shape (chain, draw, ...) that the model has made out of several runs."""
+        with open_workers(0) as workers:
+            x = draws.reshape(*draws.shape[:2], -1)
+            return diagnose(x, self.options.ess or DEFAULT_ESS, workers)
+
+    def verdict(self, traces: list[xr.DataTree], returned: Verdict | None = None) -> dict[str, Any]:
+        """The attributes of the whole call, with the figures of the draws that are `returned`."""
         attrs = [trace.attrs for trace in traces]
         figures = {"ess": min(a["ess"] for a in attrs), "r_hat": max(a["r_hat"] for a in attrs)}
-        if returned is not None and all(a["converged"] for a in attrs):
-            with open_workers(0) as workers:
-                x = returned.reshape(*returned.shape[:2], -1)
-                found = diagnose(x, self.options.ess or DEFAULT_ESS, workers)
-            figures = {"ess": found.ess, "r_hat": found.r_hat}
-            if not found.converged:
-                self.fail("The calibrated draws fall short, though the runs did not. Raise `ess`.")
+        if returned and all(a["converged"] for a in attrs):
+            figures = {"ess": returned.ess, "r_hat": returned.r_hat}
+            if not returned.converged:
+                self.fail("The calibrated draws fall short, though the runs did not. Run longer.")
         problems = [*(a["problem"] for a in attrs if not a["converged"]), *self._problems]
         return (
             {

@@ -9,7 +9,7 @@ from tables import header, row
 import cusps
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from geometry import HARD, outcome
+from hard_targets import HARD, outcome
 
 
 def main():

@@ -11,11 +11,11 @@ from support import ERRORS
 
 import cusps
 from cusps import terms
-from cusps.targets.foreign import Model
-from cusps.targets.function import LogDensity
-from cusps.targets.region import Plane
-from cusps.targets.target import Part
-from cusps.targets.term import Term
+from cusps.bridges.foreign import ForeignModel
+from cusps.bridges.function import LogDensity
+from cusps.geometry.region import Plane
+from cusps.terms.target import Part
+from cusps.terms.term import Term
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.CuspsWarning", "ignore::FutureWarning")
 
@@ -146,7 +146,7 @@ def test_ranks_are_uniform(name, fits):
 
 
 def weights_too_large(patch):
-    patch.setattr(Part, "tempered", lambda part, beta: part.replace(weight=4 * part.weight))
+    patch.setattr(Part, "times", lambda part, beta: part.replace(weight=4 * part.weight))
 
 
 def no_normalising_constant(patch):
@@ -158,7 +158,7 @@ def plane_through_zero(patch):
 
 
 def no_jacobian(patch):
-    patch.setattr(Model, "part", lambda model, beta: LogDensity(model.without_jacobian))
+    patch.setattr(ForeignModel, "part", lambda model, beta: LogDensity(model.without_jacobian))
 
 
 @pytest.mark.parametrize(

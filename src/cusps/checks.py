@@ -1,18 +1,17 @@
 """Turn what users pass into clean numbers, or say what is wrong with it."""
 
 import math
-from numbers import Integral
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 
-def finite_array(name: str, value: Any) -> np.ndarray:
+def finite_array(name: str, value: object) -> np.ndarray:
     """`value` in double precision, with no missing or infinite entry."""
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; drop or fill them first")
     try:
-        if np.iscomplexobj(value):
+        if np.iscomplexobj(np.asarray(value)):
             raise TypeError("it is complex")
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
@@ -27,7 +26,7 @@ def finite_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def number(name: str, value: Any, *, below: float = math.inf, zero: bool = False) -> float:
+def number(name: str, value: object, *, below: float = math.inf, zero: bool = False) -> float:
     """A single number above 0 (or equal to it, with `zero`) and under `below`."""
     array = finite_array(name, value)
     if array.ndim:
@@ -40,15 +39,16 @@ def number(name: str, value: Any, *, below: float = math.inf, zero: bool = False
     return float(array)
 
 
-def count(name: str, value: Any, *, least: int = 1) -> int:
+def count(name: str, value: object, *, least: int = 1) -> int:
     """A whole number of at least `least`; 1e5 is one too."""
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if not whole or isinstance(value, bool) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+    whole = isinstance(value, int | np.integer) or (isinstance(value, float) and value.is_integer())
+    if whole and not isinstance(value, bool) and (found := int(cast(int, value))) >= least:
+        return found
+    raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
-def seed(value: Any) -> int:
+def seed(value: object) -> int:
     """A result records a seed that is too long for netCDF as its digits, so those are one too."""
-    digits = isinstance(value, str) and value.isdecimal()
-    return count("seed", int(value) if digits else value, least=0)
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    return count("seed", value, least=0)

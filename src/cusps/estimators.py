@@ -1,15 +1,18 @@
 """scikit-learn estimators over `quantile_regression` and `lasso`."""
 
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import cusps
 from cusps import checks
+from cusps.models.fit import Regression
+from cusps.models.runs import ModelOptions
 
 __all__ = ["LassoRegressor", "QuantileRegressor"]
 
@@ -20,8 +23,10 @@ class _Regressor(RegressorMixin, BaseEstimator):
     It is None where y is an exact linear function of X.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=3, dtype=float)
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = map(
+            np.asarray, validate_data(self, X, y, y_numeric=True, ensure_min_samples=3, dtype=float)
+        )
         seed = check_random_state(self.random_state).randint(2**31)
         table = pd.DataFrame(X).add_prefix("x").assign(y=np.asarray(y, float))
         # A line through every point leaves no noise to sample, but is a fine prediction.
@@ -36,16 +41,15 @@ class _Regressor(RegressorMixin, BaseEstimator):
             self.result_ = self._sample(table, ess=self.ess, seed=seed)
             if self.result_.trace.attrs["interrupted"]:
                 raise KeyboardInterrupt  # or else a grid search would go on to its next fit
-            draws = self.result_.trace["posterior/coefficients"]
-            means = draws.mean(["chain", "draw"]).values.ravel()
+            means = np.asarray(self.result_.trace["posterior/coefficients"]).mean((0, 1)).ravel()
         self.intercept_, self.coef_ = float(means[0]), means[1:]
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
 
-    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+    def _sample(self, table: pd.DataFrame, **options: Unpack[ModelOptions]) -> Regression:
         raise NotImplementedError
 
 
@@ -53,11 +57,15 @@ class QuantileRegressor(_Regressor):
     """`cusps.quantile_regression` at one quantile. The slight default penalty admits wide data."""
 
     def __init__(
-        self, tau: float = 0.5, penalty: float = 0.01, ess: float = 1000, random_state: Any = None
+        self,
+        tau: float = 0.5,
+        penalty: float = 0.01,
+        ess: float = 1000,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.tau, self.penalty, self.ess, self.random_state = tau, penalty, ess, random_state
 
-    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+    def _sample(self, table: pd.DataFrame, **options: Unpack[ModelOptions]) -> Regression:
         tau = checks.number("tau", self.tau, below=1)
         return cusps.quantile_regression("y ~ .", table, tau, penalty=self.penalty, **options)
 
@@ -71,12 +79,12 @@ class LassoRegressor(_Regressor):
         loss: str = "gaussian",
         ridge: float = 0.0,
         ess: float = 1000,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.penalty, self.loss, self.ridge = penalty, loss, ridge
         self.ess, self.random_state = ess, random_state
 
-    def _sample(self, table: pd.DataFrame, **options: Any) -> Any:
+    def _sample(self, table: pd.DataFrame, **options: Unpack[ModelOptions]) -> Regression:
         if self.loss not in ("gaussian", "laplace", "huber"):
             raise ValueError(f'loss must be "gaussian", "laplace" or "huber", not {self.loss!r}')
         return cusps.lasso(

@@ -1,9 +1,8 @@
 """The precision of compiled arithmetic, set without touching JAX's global switch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import jax
 
@@ -12,11 +11,11 @@ DOUBLE = ContextVar("double", default=True)
 
 def of_jax() -> bool:
     """Whether JAX works in double precision here and now."""
-    return bool(jax.config.read("jax_enable_x64"))
+    return jax.dtypes.canonicalize_dtype(float) == "float64"
 
 
-def applied() -> Any:
-    """A context, or a decorator, under which JAX works in the current run's precision."""
+def applied() -> AbstractContextManager[None]:
+    """A context under which JAX works in the current run's precision."""
     return jax.enable_x64(DOUBLE.get())
 
 

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from cusps.cli import pictures
+from cusps.data import pictures
 
 RANDOM = np.random.default_rng(0)
 GREY = RANDOM.integers(2**16, size=(9, 7), dtype=np.uint16)

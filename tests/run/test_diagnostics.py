@@ -4,13 +4,12 @@ from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cusps.chains.workers import open_workers
+from cusps.chains.clock import Clock
 from cusps.run.diagnostics import diagnose, is_settling
 
 
 def judge(x, wanted=1000):
-    with open_workers(0) as workers:
-        return diagnose(x, wanted, workers)
+    return diagnose(x, wanted, Clock())
 
 
 def noise(*shape):

@@ -10,15 +10,14 @@ from support import draws_of
 
 import cusps
 from cusps import terms
-from cusps.chains.workers import open_workers
 from cusps.run import driver
-from cusps.run.streamed import LEVELS, Stream
+from cusps.run.streamed import LEVELS, RunningSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 
 
 def streamed(x, cuts=()):
-    stream = Stream.beginning_with(x[:, :16])
+    stream = RunningSummary.beginning_with(x[:, :16])
     for start, end in zip([16, *cuts], [*cuts, x.shape[1]], strict=True):
         stream.add(slice(None), start, x[:, start:end])
     return stream
@@ -51,33 +50,30 @@ def test_the_pieces_do_not_matter(cuts):
 
 def test_ess_and_r_hat_are_those_of_the_process():
     x = autoregressive(0.9, 200)
-    with open_workers(0) as workers:
-        *_, ess, r_hat = streamed(x).table(4000, workers)
-        verdict = streamed(x).verdict(4000, 400, workers, slice(None))
-        # The mean's ESS is n (1 - 0.9) / (1 + 0.9), and that of the squares twice as large.
-        assert np.median(ess) == pytest.approx(16_000 / 19, rel=0.15)
-        assert verdict.converged
-        assert (verdict.ess, verdict.r_hat) == (ess.min(), r_hat.max())
-        theirs = array_stats.rhat(np.moveaxis(x, 2, 0), method="split")
-        assert np.mean(r_hat - 1) == pytest.approx(np.mean(theirs - 1), rel=0.25)
-        for fault in x[0, :, 7] + 1, 0.5:
-            x[0, :, 7] = fault
-            verdict = streamed(x).verdict(4000, 400, workers, slice(None))
-            assert (verdict.converged, verdict.coordinate) == (False, 7)
+    *_, ess, r_hat = streamed(x).table(4000)
+    verdict = streamed(x).verdict(4000, 400, slice(None))
+    # The mean's ESS is n (1 - 0.9) / (1 + 0.9), and that of the squares twice as large.
+    assert np.median(ess) == pytest.approx(16_000 / 19, rel=0.15)
+    assert verdict.converged
+    assert (verdict.ess, verdict.r_hat) == (ess.min(), r_hat.max())
+    theirs = array_stats.rhat(np.moveaxis(x, 2, 0), method="split")
+    assert np.mean(r_hat - 1) == pytest.approx(np.mean(theirs - 1), rel=0.25)
+    for fault in x[0, :, 7] + 1, 0.5:
+        x[0, :, 7] = fault
+        verdict = streamed(x).verdict(4000, 400, slice(None))
+        assert (verdict.converged, verdict.coordinate) == (False, 7)
 
 
 def test_a_few_slow_coordinates_among_many_are_not_put_down_to_chance():
     x = np.dstack([autoregressive(0.0, 5000, 400)[:2], autoregressive(0.8, 20, 400)[:2]])
-    with open_workers(0) as workers:
-        assert not streamed(x).verdict(400, 200, workers, slice(None)).converged
-        assert streamed(x).verdict(400, 200, workers, slice(5000)).converged
+    assert not streamed(x).verdict(400, 200, slice(None)).converged
+    assert streamed(x).verdict(400, 200, slice(5000)).converged
 
 
 def test_one_coordinate_whose_chains_disagree_is_reported_as_measured():
     x = autoregressive(0.0, 1500, 2000)[:2]
     x[0, :, 77] += 0.6
-    with open_workers(0) as workers:
-        verdict = streamed(x).verdict(2000, 1000, workers, slice(None))
+    verdict = streamed(x).verdict(2000, 1000, slice(None))
     assert (verdict.converged, verdict.coordinate) == (False, 77)
     assert verdict.r_hat == pytest.approx(array_stats.rhat(x[..., 77], method="split"), abs=0.005)
 

@@ -7,8 +7,8 @@ from support import assert_mean, assert_moments, draws_of
 
 import cusps
 from cusps import HMC, Gibbs, terms, unknown
-from cusps.models.trend import differences
-from cusps.samplers.solves import Banded, Tall, Wide, band_layout
+from cusps.geometry.solves import Banded, Tall, Wide, band_layout
+from cusps.models.trend.fit import differences
 
 
 def system(kind):

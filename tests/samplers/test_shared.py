@@ -8,7 +8,7 @@ from support import assert_mean, assert_moments, draws_of, kink
 
 import cusps
 from cusps import Potential, terms
-from cusps.tuning.choice import TUNERS
+from cusps.tuning import choice
 
 # Each sampler with the error it is allowed beyond Monte Carlo's, as a share of an sd.
 SAMPLERS = {
@@ -36,7 +36,7 @@ def skip_if_unsuited(sampler, target):
 
 
 def test_every_sampler_is_covered():
-    assert {type(sampler) for sampler, _ in SAMPLERS.values()} == set(TUNERS)
+    assert {type(sampler) for sampler, _ in SAMPLERS.values()} == set(choice.SAMPLERS)
 
 
 @pytest.mark.parametrize("target", [kink(), Potential(lambda x: jnp.abs(x) + (x - 1) ** 2 / 2)])

@@ -6,7 +6,8 @@ from support import assert_mean, assert_moments, draws_of, kink, ula_law
 
 import cusps
 from cusps import ULA, Potential, terms
-from cusps.samplers.ula import Langevin, State
+from cusps.samplers.hmc import State
+from cusps.samplers.ula import Langevin
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.BiasWarning")
 

@@ -9,9 +9,10 @@ from support import assert_moments, draws_of, grid_moments
 
 import cusps
 from cusps import LogDensity, Potential, terms
-from cusps.targets.energy import Energy
-from cusps.targets.frame import Frame
-from cusps.tuning.gaussian_fit import aligned, fit_gaussian
+from cusps.geometry.energy import Energy
+from cusps.geometry.frame import Frame
+from cusps.geometry.gaussian_fit import aligned, fit_gaussian
+from cusps.posterior import bind
 
 
 @pytest.mark.parametrize("target", [terms.L1(offset=1000), Potential(lambda x: jnp.abs(x - 1000))])
@@ -94,7 +95,7 @@ def test_past_the_dense_limit_with_a_sparse_operator():
 
 def test_the_gaussian_fit_solves_its_equations():
     # For U = |x|, E U'' = 2 pdf(0) / sd = 1 / sd^2.
-    fit = fit_gaussian([terms.L1(offset=7.0).bind((1,))], 1)
+    fit = fitted(terms.L1(offset=7.0))
     assert (fit.centre[0], fit.sd[0]) == pytest.approx((7, np.sqrt(np.pi / 2)), rel=0.02)
 
 
@@ -102,7 +103,7 @@ def test_groups_are_fitted_and_sampled():
     # In k dimensions, exp(-w |x|) has the variance (k + 1) / w^2 in each.
     target = terms.Norms(groups=[0, 1, 1, 0, 1, 1], offset=np.arange(6.0), weight=[2.0, 50.0])
     variance = np.array([3 / 4, 5 / 2500])[[0, 1, 1, 0, 1, 1]]
-    fit = fit_gaussian([target.bind((6,))], 6)
+    fit = fitted(target)
     np.testing.assert_allclose(fit.centre, np.arange(6), atol=0.01)
     np.testing.assert_allclose(fit.sd, np.sqrt(variance), rtol=0.25)
     assert_moments(draws_of(cusps.sample(target, seed=0)), np.arange(6), variance)
@@ -112,7 +113,7 @@ def test_an_aligned_fit_is_the_same_gaussian_with_diagonal_quadratics():
     X, z = np.split(np.random.default_rng(0).normal(size=(14, 4)), [10])
     target = terms.Quadratic(X, offset=X[:, 0]) + terms.L1(weight=np.arange(1.0, 5))
     parts = [part.bind((4,)) for part in target.parts]
-    fit = fit_gaussian(parts, 4)
+    fit = fitted(target)
     turned = aligned(fit, parts)
     np.testing.assert_allclose(turned.factor @ turned.factor.T, fit.factor @ fit.factor.T)
     energy = Energy(parts, turned, fitted=True)
@@ -128,3 +129,8 @@ def test_a_tiny_gram_matrix_is_not_taken_for_diagonal():
     energy = Energy([terms.Quadratic(X).bind((3,))], frame, fitted=True)
     with jax.enable_x64():
         np.testing.assert_allclose(energy(np.eye(3))[1], X.T @ X)
+
+
+def fitted(target):
+    posterior = bind(target)
+    return fit_gaussian(posterior.parts, posterior.hyper, posterior.size, lambda: True)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from geometry import outcome
+from hard_targets import outcome
 from scipy import stats
 from support import ERRORS, assert_mean, assert_moments, draws_of
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cusps.chains.chains import Chains
-from cusps.chains.workers import Workers
-from cusps.samplers.coupled import Coupled
+from cusps.chains.context import Context
+from cusps.geometry.energy import Energy
+from cusps.samplers.coupled import CoupledLangevin
 from cusps.samplers.ula import Langevin
-from cusps.targets.energy import Energy
 
 _REFINEMENTS = 3, 9
 COST = 1 + sum(_REFINEMENTS)  # gradients a coupled step
@@ -31,7 +31,7 @@ class Bias:
 
 
 def measure_bias(
-    workers: Workers,
+    context: Context,
     kernel: Langevin,
     energy: Energy,
     z: np.ndarray,
@@ -39,9 +39,9 @@ def measure_bias(
     relaxation: float,
 ) -> Bias:
     """Couple chains from the rows of `z` for `iterations`; they forget in `relaxation` of those."""
-    chains = Chains(workers, Coupled(kernel, _REFINEMENTS), energy, CHAINS)
+    chains = Chains(context, CoupledLangevin(kernel, _REFINEMENTS), energy, CHAINS)
     chains.restart(np.resize(z, (CHAINS, z.shape[1])))
-    chains.limit_flight(kernel.step_size, 2 * kernel.step_size / kernel.inverse_temperature)
+    chains.limit_flight(kernel.time)
     chains.skip(iterations // 3)
     kept = max(8, min(_MOST_KEPT, 2**16 // z.shape[1]))
     thin = math.ceil((iterations - iterations // 3) / kept)

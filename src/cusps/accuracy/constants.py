@@ -1,12 +1,12 @@
 """The constants of ULA's theorems, from the terms. Each is a valid bound, if not the best."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from cusps.targets.operators import Identity
-from cusps.targets.term import Term, normal_matrix
+from cusps.operators.base import Identity
+from cusps.terms.capabilities import Convex
+from cusps.terms.term import Term, normal_matrix
 
 EXACT_LIMIT = 2000  # Past this size eigenvalues give way to cheap bounds.
 
@@ -16,7 +16,7 @@ def smallest_curvature(quadratics: Sequence[Term], size: int) -> float:
     if size > EXACT_LIMIT:
         plain = [term.weight for term in quadratics if isinstance(term.operator, Identity)]
         return float(sum(plain, np.zeros(size)).min())
-    matrix = sum((normal_matrix(t, t.weight, size) for t in quadratics), np.zeros((size, size)))
+    matrix = normal_matrix(quadratics, size)
     if not (scale := np.sqrt(np.diag(matrix))).all():
         return 0.0
     # Rank is judged at unit scale, so that columns of very different sizes do not hide it.
@@ -26,25 +26,23 @@ def smallest_curvature(quadratics: Sequence[Term], size: int) -> float:
     return float(np.linalg.norm(vectors / np.sqrt(values) / scale[:, None], 2) ** -2)
 
 
-def largest_curvature(terms: Sequence[Term], size: int) -> float:
+def largest_curvature(terms: Sequence[Convex], size: int) -> float:
     """A Lipschitz constant of the gradient between kinks."""
-    weights = [term.weight * term.largest_curvature for term in terms]
-    pairs = list(zip(terms, weights, strict=True))
+    terms = [term.times(term.largest_curvature) for term in terms]
     if size <= EXACT_LIMIT:
-        matrix = sum((normal_matrix(t, w, size) for t, w in pairs), np.zeros((size, size)))
-        return float(np.linalg.eigvalsh(matrix)[-1])
+        return float(np.linalg.eigvalsh(normal_matrix(terms, size))[-1])
     row_sums = np.zeros(size)  # Gershgorin's bound
-    for term, weight in pairs:
+    for term in terms:
         absolute = abs(term.operator.matrix(size))
-        row_sums += (term.per_row(weight) * (absolute @ np.ones(size))) @ absolute
+        row_sums += (term.per_row(term.weight) * (absolute @ np.ones(size))) @ absolute
     return float(row_sums.max())
 
 
-def gradient_offset(terms: Sequence[Term], size: int) -> float:
+def gradient_offset(terms: Sequence[Convex], size: int) -> float:
     """m in |grad U(x)| <= m + L |x|, where L is the largest curvature of the quadratic terms."""
     at_zero, bounded = np.zeros(size), 0.0
     for term in terms:
-        matrix: Any = term.operator.matrix(size)
+        matrix = term.operator.matrix(size)
         if np.isinf(term.largest_slope):
             at_zero += (term.weight * term.offset) @ matrix
         elif isinstance(term.operator, Identity):

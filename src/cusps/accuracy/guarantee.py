@@ -12,7 +12,6 @@ at most linearly. The constant c is unknown.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +19,14 @@ import numpy as np
 
 from cusps import checks
 from cusps.accuracy import constants
-from cusps.targets.constraint import Constraint
-from cusps.targets.losses.quadratic import Quadratic
-from cusps.targets.shape import starts_of
-from cusps.targets.target import Part, Target, as_target, total
-from cusps.targets.term import Term
+from cusps.posterior import Posterior, bind
+from cusps.terms.capabilities import Convex, Kinked
+from cusps.terms.constraint import Constraint
+from cusps.terms.quadratic import Quadratic
+from cusps.terms.target import Part, Target, as_target, total
+from cusps.types import Point
 
-_FORGOTTEN = 1000
+_FORGOTTEN = 1000  # the factor by which burn-in shrinks the start's error
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Guarantee:
 def guarantee(
     target: Target,
     *,
-    init: Any = None,
+    init: Point | None = None,
     step_size: float | None = None,
     strong_convexity: float | None = None,
     growth: tuple[float, float] | None = None,
@@ -92,20 +92,19 @@ def guarantee(
     """
     target = as_target(target)
     step_size = None if step_size is None else checks.number("step_size", step_size)
-    if any(part.unknowns for part in target.parts):
+    if target.has_unknowns:
         return Guarantee(None, "No theorem applies: with unknown weights U is not convex.")
     if any(isinstance(part, Constraint) for part in target.parts):
         return Guarantee(None, "No theorem applies: ULA cannot honour a constraint.")
     claims = strong_convexity, growth, lipschitz
-    if all(isinstance(part, Term) for part in target.parts):
+    if all(isinstance(part, Convex) for part in target.parts):
         if any(claim is not None for claim in claims):
             raise ValueError("the constants follow from the terms; pass them only for a function")
-        shape = starts_of(target, init)[0]
-        found = _from_terms([part.bind(shape) for part in target.parts], math.prod(shape))
+        found = _from_terms(bind(target, init))
     elif strong_convexity is None or growth is None:
         return Guarantee(
             None,
-            "Cannot tell: the target includes a function whose constants are unknown. Pass "
+            "Cannot tell: the target includes a part whose constants are unknown. Pass "
             "strong_convexity= and growth=(m, L) if you know them.",
         )
     else:
@@ -116,8 +115,8 @@ def guarantee(
     return replace(found, step_size=step_size)
 
 
-def _from_terms(terms: Sequence[Any], size: int) -> Guarantee:
-    quadratics = [term for term in terms if isinstance(term, Quadratic)]
+def _from_terms(posterior: Posterior) -> Guarantee:
+    terms, quadratics, size = posterior.having(Convex), posterior.having(Quadratic), posterior.size
     mu = constants.smallest_curvature(quadratics, size)
     growth = constants.gradient_offset(terms, size), constants.largest_curvature(quadratics, size)
     if not mu and quadratics and size > constants.EXACT_LIMIT:
@@ -128,20 +127,30 @@ def _from_terms(terms: Sequence[Any], size: int) -> Guarantee:
     if not mu:
         reason = "No theorem applies: in some direction no Quadratic term makes U strongly convex."
         return Guarantee(None, reason, 0.0, growth)
-    kinks = {term.name: kink for term in terms if (kink := term.kink_set(size))}
-    for term in terms:
-        if (kink := term.kink_set(size)) not in (None, "points", "ellipsoids"):
+    kinks = [(t.name, kink) for t in posterior.having(Kinked) if (kink := t.kink_set(size))]
+    for name, kink in kinks:
+        if kink not in ("points", "ellipsoids"):
             reason = (
                 f"Order 1/4: U is strongly convex and its gradient grows linearly, but the kinks "
-                f"of {term.name} are {kink}, and order 1/2 needs compact surfaces."
+                f"of {name} are {kink}, and order 1/2 needs compact surfaces."
             )
             return Guarantee(0.25, reason, mu, growth)
-    between = f" between compact kinks ({', '.join(sorted(set(kinks.values())))})" if kinks else ""
+    between = (
+        f" between compact kinks ({', '.join(sorted({kink for _, kink in kinks}))})"
+        if kinks
+        else ""
+    )
     reason = f"Order 1/2: U is strongly convex and its gradient is Lipschitz{between}."
     return Guarantee(0.5, reason, mu, growth, constants.largest_curvature(terms, size))
 
 
-def _from_claims(target: Target, init: Any, mu: Any, growth: Any, lipschitz: Any) -> Guarantee:
+def _from_claims(
+    target: Target,
+    init: Point | None,
+    mu: float,
+    growth: tuple[float, float],
+    lipschitz: float | None,
+) -> Guarantee:
     mu = checks.number("strong_convexity", mu)
     if np.shape(growth) != (2,):
         raise ValueError("growth must be a pair (m, L) with |grad U(x)| <= m + L |x|")
@@ -150,9 +159,8 @@ def _from_claims(target: Target, init: Any, mu: Any, growth: Any, lipschitz: Any
     if min(slope, lipschitz or slope) < mu:
         raise ValueError("no gradient has L under its strong convexity; check the constants")
     if init is not None or target.shape is not None:
-        shape = starts_of(target, init)[0]
-        parts = [part.bind(shape) for part in target.parts]
-        if broken := _refuted(parts, math.prod(shape), mu, m, slope):
+        posterior = bind(target, init)
+        if broken := _refuted(posterior.parts, posterior.size, mu, m, slope):
             return Guarantee(None, f"No theorem is shown: the gradient breaks the {broken} given.")
     order, name = (0.5, "1/2") if lipschitz else (0.25, "1/4")
     reason = f"Order {name}, if the constants that you gave hold everywhere."

@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from cusps.chains.chains import Chains
+from cusps.samplers.hmc import OptionallyTested
 
 _SETTLING, _MEASURED = 4, 12  # iterations
 
 
-def bias_by_halving(chains: Chains) -> float:
+def bias_by_halving(chains: Chains[OptionallyTested]) -> float:
     """The larger of the errors of the mean and of the sd, as a share of the sd, RMS over x.
 
     Under the same noise the two runs stay close, so a few iterations show how they differ. What is

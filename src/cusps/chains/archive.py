@@ -14,17 +14,18 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+
+from cusps.types import Json
 
 FORMAT_VERSION = 2
 SAVE_SECONDS = 5.0
 _APPLICATION = int.from_bytes(b"cusp")
 _PART_BYTES = 2**18  # Small parts stay in the processor's cache on their way to the file.
-_COST_SHARE = 0.04
+_COST_SHARE = 0.04  # of the time, at most, goes on saving
 
-Record = tuple[dict[str, Any], dict[str, np.ndarray]]
+Record = tuple[dict[str, Json], dict[str, np.ndarray]]
 
 
 class Archive:
@@ -155,7 +156,7 @@ class _Rows(io.RawIOBase):
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
         self._database, self._name, self._numbers = database, name, itertools.count()
 
-    def write(self, data: Any) -> int:
+    def write(self, data: bytes) -> int:  # type: ignore[override]
         if not self._database.in_transaction:
             # A full disk has undone the write, and zipfile is adding its index on the way out.
             raise sqlite3.OperationalError("the write was undone")
@@ -166,5 +167,5 @@ class _Rows(io.RawIOBase):
         return len(view)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: np.ndarray) -> Json:
     return value.tolist()

@@ -2,26 +2,29 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar, cast
 
 import jax
 import numpy as np
 
+from cusps.backend import accelerated, device_count
+from cusps.chains.buffer import DrawBuffer, Draws
 from cusps.chains.clock import OutOfTime
-from cusps.chains.compiler import Placed, accelerated, device_count
-from cusps.chains.group import Group, Job, Program, Setting
+from cusps.chains.compiler import OnDevices
+from cusps.chains.context import Context
+from cusps.chains.group import CompiledKernel, Dynamics, Group, Stretch
 from cusps.chains.ragged import RaggedGroup
-from cusps.chains.sheet import Draws, Sheet
-from cusps.chains.workers import Workers
+from cusps.chains.threads import in_parallel
+from cusps.geometry.energy import Energy
+from cusps.geometry.frame import Frame
+from cusps.geometry.spectral import SpectralFrame
 from cusps.samplers.base import Kernel
-from cusps.targets.energy import Energy
-from cusps.targets.frame import Frame
-from cusps.targets.spectral import SpectralFrame
+from cusps.types import Tree
 
+K = TypeVar("K", bound=Kernel)
 _CHUNK_SECONDS = 0.25  # Progress, Ctrl-C and the time limit are looked at between chunks.
-_REMOTE_CHUNK_SECONDS = 2.0
-_WORTH_SENDING_SECONDS = 0.1
+_REMOTE_CHUNK_SECONDS, _WORTH_SENDING_SECONDS = 2.0, 0.1  # A trip to a cluster takes about 0.03.
 _OPERATIONS_A_SECOND = 5e10  # about the most that a core does
 
 # Takes some chains, the number of their draws that came before, and their next draws.
@@ -37,40 +40,42 @@ def _group_count(count: int, frame: Frame) -> int:
     return min(max(count // 8, 2), max(count // 64, 16))
 
 
-class Chains:
+class Chains(Generic[K]):
     """Chains of one kernel on one energy. Positions are rows, in the energy's frame.
 
     On CPUs the split into groups follows from the problem alone, never from the machine, and each
     group has its own random stream. So a seed gives the same draws on any number of cores.
     """
 
-    def __init__(self, workers: Workers, kernel: Kernel, energy: Energy, count: int) -> None:
-        self.workers, self.count, self.iterations = workers, count, 0
-        self._setting, self._limit = Setting(Placed(kernel), Placed(energy)), math.inf
+    def __init__(self, context: Context, kernel: K, energy: Energy, count: int) -> None:
+        self.context, self.count, self.iterations = context, count, 0
+        self._dynamics, self._limit = Dynamics(OnDevices(kernel), OnDevices(energy)), math.inf
         self._lanes = math.ceil(count / _group_count(count, energy.frame))
-        keys = workers.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
+        keys = context.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
         self.devices = min(len(keys), device_count())
         shape = energy.frame.centre.size, self._lanes
-        programs = [Program(self._setting, *shape, device) for device in range(self.devices)]
+        programs = [
+            CompiledKernel(self._dynamics, *shape, device) for device in range(self.devices)
+        ]
         kind = RaggedGroup if kernel.ragged else Group
         self._groups = [kind(programs[i % self.devices], key) for i, key in enumerate(keys)]
         self._pace = math.inf  # seconds an iteration
         self._gradient_seconds = math.inf  # the least that one has taken, for all chains
         self.in_step = True  # unless an error or Ctrl-C cut a chunk short
-        workers.while_compiling()
+        context.meanwhile()
 
     @property
-    def kernel(self) -> Any:
-        return self._setting.kernel.tree
+    def kernel(self) -> K:
+        return cast(K, self._dynamics.kernel.tree)
 
     @kernel.setter
-    def kernel(self, kernel: Kernel) -> None:
-        self._setting = Setting(Placed(kernel), self._setting.energy)
+    def kernel(self, kernel: K) -> None:
+        self._dynamics = Dynamics(OnDevices(kernel), self._dynamics.energy)
         self._pace *= 8  # The new one may be slower.
 
     @property
     def energy(self) -> Energy:
-        return self._setting.energy.tree
+        return self._dynamics.energy.tree
 
     @property
     def frame(self) -> Frame:
@@ -97,7 +102,7 @@ class Chains:
 
     def reframe(self, energy: Energy, z: np.ndarray) -> None:
         """Go on with another energy, from `z` in its frame."""
-        self._setting = Setting(self._setting.kernel, Placed(energy))
+        self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy))
         self.restart(z)
 
     def save(self) -> dict[str, np.ndarray]:
@@ -121,35 +126,32 @@ class Chains:
         sums = [float(np.abs(np.asarray(leaf, float).flat[:4096]).sum()) for leaf in leaves]
         return [self.count, self._lanes, *sums]
 
-    def limit_flight(self, drift: float, variance: float) -> None:
-        """Catch an unstable chain long before it overflows, given the two factors of its step.
+    def limit_flight(self, time: float) -> None:
+        """Catch an unstable chain long before it overflows, given the time of its step.
 
         A stable chain moves about as far in any step as in its first, an unstable one ever further.
         """
-        first_step = drift * np.abs(self.evaluate(self.position)[1]).max() + math.sqrt(variance)
+        first_step = time * np.abs(self.evaluate(self.position)[1]).max() + math.sqrt(2 * time)
         self._limit = 1e9 * (np.abs(self.position).max() + first_step)
 
     def advance(self, iterations: int, *, thin: int = 1) -> Draws:
         """Run, and keep the last of every `thin` iterations."""
-        sheet, journal, first = (
-            Sheet(self.count, iterations // thin),
-            self.workers.journal,
-            self.iterations,
-        )
+        buffer = DrawBuffer(self.count, iterations // thin)
+        journal, first = self.context.journal, self.iterations
         if journal:
             marks = [iterations, thin, np.abs(self.position).sum(), *self.marks()]
-            done, saved = journal.replay(marks, sheet)
+            done, saved = journal.replay(marks, buffer)
             if done:
                 self.load(saved)
                 self.iterations += done
         noted = time.monotonic()
         while (done := self.iterations - first) < iterations:
-            self.run_chunk(iterations - done, thin, done, sheet.put)
+            self.run_chunk(iterations - done, thin, done, buffer.put)
             done, seconds = self.iterations - first, time.monotonic() - noted
             due = journal and (done == iterations or journal.due)
-            if journal and due and journal.note(done, thin, sheet, self.save(), seconds):
+            if journal and due and journal.note(done, thin, buffer, self.save(), seconds):
                 noted = time.monotonic()
-        return sheet.read(slice(None))
+        return buffer.read(slice(None))
 
     def skip(self, iterations: int) -> None:
         """Run without keeping the draws."""
@@ -158,15 +160,18 @@ class Chains:
     def run_chunk(self, most: int, thin: int, done: int, sink: Sink, as_x: bool = False) -> None:
         """Run for a moment, and at most `most` iterations. Even after Ctrl-C, `iterations` tells
         how far all chains have come."""
-        cluster, finished = self.workers.cluster, []
+        cluster, finished = self.context.cluster, []
         remote = cluster and math.inf > most * self._pace > _WORTH_SENDING_SECONDS
         seconds = _REMOTE_CHUNK_SECONDS if remote else _CHUNK_SECONDS
         chunk = self._in_time(min(max(int(seconds / self._pace), 1), most))
-        job, began = Job(chunk, thin, done, as_x, self._limit, self.iterations), time.monotonic()
-        results: list[Iterable[Draws]] = (
-            cluster.run(self._groups, self._setting, job)
-            if remote
-            else [group.run(self._setting, job) for group in self._groups]
+        stretch, began = (
+            Stretch(chunk, thin, done, as_x, self._limit, self.iterations),
+            time.monotonic(),
+        )
+        results: Sequence[Iterable[Draws]] = (
+            cluster.run(self._groups, self._dynamics, stretch)
+            if cluster and remote
+            else [group.run(self._dynamics, stretch) for group in self._groups]
         )
 
         def drain(index: int) -> None:
@@ -179,16 +184,16 @@ class Chains:
 
         self.in_step = False
         try:
-            self.workers.map(drain, range(len(self._groups)))
+            in_parallel(drain, range(len(self._groups)))
         finally:
             if len(finished) == len(self._groups):
                 self.iterations, self.in_step = self.iterations + chunk, True
         self._pace = max(time.monotonic() - began, 1e-4) / chunk
-        self.workers.on_advance(chunk)
+        self.context.progress(chunk)
 
     def _in_time(self, chunk: int) -> int:
         """An iteration cannot be broken off, so one that would end too late is not begun."""
-        clock, kernel = self.workers.clock, self.kernel
+        clock, kernel = self.context.clock, self.kernel
         if clock.stopped():
             raise KeyboardInterrupt
         solving = 0 if accelerated() else kernel.operations() * self.count / self.devices
@@ -200,26 +205,26 @@ class Chains:
             longest = solving + kernel.gradients() * self._gradient_seconds
             if clock.allows(longest):
                 return max(min(chunk, int(clock.left / longest)), 1)
-            gradients = max(group.next_gradients(self._setting) for group in self._groups)
+            gradients = max(group.next_gradients(self._dynamics) for group in self._groups)
             if clock.allows(solving + gradients * self._gradient_seconds):
                 return 1
         raise OutOfTime(self.frame.to_x(self.position))
 
-    def _evaluate(self, split: list[np.ndarray]) -> list[list[np.ndarray]]:
+    def _evaluate(self, split: list[Tree]) -> list[list[Tree]]:
         began = time.monotonic()
 
         def one(index: int) -> list[np.ndarray]:
             program = self._groups[index].program
-            found = program.evaluate(self._setting.energy.on(program.device), split[index])
+            found = program.evaluate(self._dynamics.energy.on(program.device), split[index])
             return [np.asarray(array, float) for array in found]
 
-        found = self.workers.map(one, range(len(split)))
+        found = in_parallel(one, range(len(split)))
         # The call itself takes up to a millisecond, which a step inside compiled code does not pay.
         seconds = max(time.monotonic() - began - 1e-3, 1e-9)
         self._gradient_seconds = min(self._gradient_seconds, seconds)
         return found
 
-    def _split(self, z: np.ndarray) -> list[np.ndarray]:
+    def _split(self, z: np.ndarray) -> list[Tree]:
         """One array of columns a group. Spare lanes repeat the first chains and are never read."""
         padded = np.resize(z, (len(self._groups), self._lanes, z.shape[1]))
         return [np.ascontiguousarray(rows.T) for rows in padded]

@@ -4,9 +4,10 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+
+from cusps.types import Attrs, Json
 
 # Sampling stops at the deadline. Work that is of no use unless it ends may go on for this long.
 GRACE_SECONDS = 2.0
@@ -16,7 +17,7 @@ class OutOfTime(Exception):
     """The next iteration would end too late. `x` is where the chains are, one a row."""
 
     def __init__(self, x: np.ndarray) -> None:
-        self.x, self.attrs = x, dict[str, Any]()
+        self.x, self.attrs = x, Attrs()
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ class Clock:
             replace(self, reserved=left * (runs - 1) / (runs + 1)) if 0 < left < math.inf else self
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Json]:
         """Machines agree on the time of day, but not on `time.monotonic`."""
         return vars(self) | {"began": self.began - time.monotonic() + time.time()}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, Json]) -> None:
         vars(self).update(state, began=state["began"] - time.time() + time.monotonic())

@@ -1,68 +1,29 @@
 """Compile once for each layout of arguments and each device, in the background."""
 
-import os
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache, partial
-from typing import Any
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental import serialize_executable
-from jaxlib import xla_client
 
-from cusps import precision
-from cusps.targets.traced import Traced
+from cusps import backend, precision
+from cusps.backend import device
+from cusps.tracing import TracedFunction
+from cusps.types import Shape, Tree
 
-_MAKING = threading.Lock()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+T = TypeVar("T")
 
 
-def accelerated() -> bool:
-    return jax.default_backend() != "cpu"
-
-
-def device_count() -> int:
-    return jax.local_device_count() if accelerated() else cores()
-
-
-def device(index: int) -> Any:
-    """One of JAX's accelerators if it has any, or else a CPU client with one thread.
-
-    JAX's own CPU device splits a long product over threads, so that its rounding, and soon every
-    draw, depends on the number of cores; and calls on one client wait for each other. XLA takes
-    its thread count from the environment only, and only while a client is made.
-    """
-    if accelerated():
-        return jax.local_devices()[index]
-    with _MAKING:
-        return _cpu(index)
-
-
-@cache
-def _cpu(index: int) -> Any:
-    before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), "1"
-    try:
-        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    finally:
-        del os.environ["PJRT_NPROC"]
-        if before is not None:
-            os.environ["PJRT_NPROC"] = before
-    return client.devices()[0]
-
-
-class Placed:
+class OnDevices(Generic[T]):
     """A tree of arrays, with the copies of it that devices have asked for."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: T) -> None:
         self.tree, self._double = tree, precision.DOUBLE.get()
-        self._copies: dict[int, Any] = {}
+        self._copies: dict[int, T] = {}
 
-    def on(self, index: int = 0) -> Any:
+    def on(self, index: int = 0) -> T:
         if index not in self._copies:
             # The first copy is aligned, so other CPU clients can share its memory.
             source = self.on(0) if index else self.tree
@@ -73,74 +34,79 @@ class Placed:
         return self._copies[index]
 
 
-def compiled(function: Callable[..., Any], static: Any, *args: Any, device: int = 0) -> Any:
+class _Signature(NamedTuple):
+    """All that compiled code depends on."""
+
+    function: Callable[..., Tree]
+    static: tuple[Hashable, ...]
+    layout: Tree
+    leaves: tuple[tuple[Shape, np.dtype], ...]
+    double: bool
+
+
+def compiled(
+    function: Callable[..., T], static: tuple[Hashable, ...], *args: Tree, device: int = 0
+) -> Callable[..., T]:
     """`partial(function, *static)`, compiled for arguments shaped like `args`.
 
     This returns before the compiler is done; the first call waits for it.
     """
-    key = function, static, *_signature(args)
-    future, double = _executable(key, device), key[-1]
+    signature = _signature(function, static, args)
+    future = _executable(signature, device)
 
-    def call(*args: Any) -> Any:
-        with jax.enable_x64(double):
+    def call(*args: Tree) -> T:
+        with jax.enable_x64(signature.double):
             return future.result()(*args)
 
     return call
 
 
-def output_layout(function: Callable[..., Any], static: tuple[Any, ...], *args: Any) -> Any:
+def output_layout(function: Callable[..., T], static: tuple[Hashable, ...], *args: Tree) -> T:
     """The shapes and types that the same function returns, without compiling it."""
-    return _traced(0, function, static, *_signature(args)).out_info
+    return _traced(_signature(function, static, args), 0).out_info
 
 
-def _signature(args: Any) -> tuple[Any, ...]:
+def _signature(function: Callable[..., T], static: tuple[Hashable, ...], args: Tree) -> _Signature:
     leaves, layout = jax.tree.flatten(args)
-    return layout, tuple((leaf.shape, leaf.dtype) for leaf in leaves), precision.DOUBLE.get()
+    kinds = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    return _Signature(function, static, layout, kinds, precision.DOUBLE.get())
 
 
 @lru_cache(maxsize=96)
-def _traced(index: int, function: Any, static: Any, layout: Any, leaves: Any, double: bool) -> Any:
+def _traced(signature: _Signature, index: int) -> jax.stages.Traced:
+    function, static, layout, leaves, double = signature
     with jax.enable_x64(double):
         where = jax.device_put(0, device(index)).sharding
         specs = [
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(kind), sharding=where)
             for shape, kind in leaves
         ]
-        args = jax.tree.unflatten(layout, specs)
-        return jax.jit(lambda *args: function(*static, *args)).trace(*args)
+        return jax.jit(lambda *args: function(*static, *args)).trace(*layout.unflatten(specs))
 
 
 @lru_cache(maxsize=1024)
-def _executable(key: Any, index: int) -> Future[Any]:
-    """Machine code is copied to other CPU clients, unless it calls back into Python. Code that came
-    out of JAX's cache cannot be copied, but is there for each of them."""
-    first: Any = _executable(key, 0) if index else None
-    caching = jax.config.values["jax_compilation_cache_dir"]
-    if first and not (accelerated() or _calls_back(key[2]) or caching):
-        work = partial(_copied, first, index)
-    else:
-        with jax.enable_x64(key[-1]):
-            work = partial(_built, _traced(index, *key).lower(), first)
+def _executable(signature: _Signature, index: int) -> Future[jax.stages.Compiled]:
+    """Machine code is copied to other CPU clients, unless it calls back into Python."""
+    first = _executable(signature, 0) if index else None
+    if first and device(index) is device(0):
+        return first
+    copy = None if not first or _calls_back(signature.layout) else backend.code_copier()
+    with jax.enable_x64(signature.double):
+        lowered = None if copy else _traced(signature, index).lower()
+
+    def work() -> jax.stages.Compiled:
+        original = first.result() if first else None  # JAX's cache may then hold the code.
+        with jax.enable_x64(signature.double):
+            return copy(original, device(index)) if copy else backend.build(lowered)  # type: ignore[arg-type]
+
     background = ThreadPoolExecutor(1)
-    future = background.submit(jax.enable_x64(key[-1])(work))
+    future = background.submit(work)
     background.shutdown(wait=False)
     return future
 
 
-def _built(lowered: Any, after: Future[Any] | None) -> Any:
-    if after:
-        after.result()
-    # Eight lanes of doubles fill the widest registers, which XLA by default leaves unused.
-    return lowered.compile({} if accelerated() else {"xla_cpu_prefer_vector_width": 512})
-
-
-def _copied(original: Future[Any], index: int) -> Any:
-    own = device(index)
-    code, inputs, outputs = serialize_executable.serialize(original.result())
-    return serialize_executable.deserialize_and_load(code, inputs, outputs, own.client, [own])
-
-
-def _calls_back(layout: Any) -> bool:
+def _calls_back(layout: Tree) -> bool:
     _, static = layout.node_data() or (None, None)
-    own = any(isinstance(leaf, Traced) and leaf.calls_back for leaf in jax.tree.leaves(static))
+    leaves = jax.tree.leaves(static)
+    own = any(isinstance(leaf, TracedFunction) and leaf.calls_back for leaf in leaves)
     return own or any(map(_calls_back, layout.children()))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cusps.chains.archive import Archive, Record
-from cusps.chains.sheet import Sheet
+from cusps.chains.buffer import DrawBuffer
 
 # A stretch is written only if that takes under a twentieth of the time that computing it did.
 _LEAST_SECONDS, _MOST_BYTES_A_SECOND = 0.004, 25e6
@@ -22,7 +22,7 @@ class Journal:
         self._pending: dict[str, Record] = {}
         self._call = 0
 
-    def replay(self, marks: list[float], sheet: Sheet) -> tuple[int, dict[str, np.ndarray]]:
+    def replay(self, marks: list[float], buffer: DrawBuffer) -> tuple[int, dict[str, np.ndarray]]:
         """Begin the next call. Fill in its draws as far as they are known, and return how many
         iterations that is, with the state after them. `marks` tell one call from another."""
         self._call, self._marks, self._done, state = self._call + 1, marks, 0, {}
@@ -34,25 +34,23 @@ class Journal:
                 break
             self._unread.pop(0)
             draws = {k.removeprefix("draws "): a for k, a in arrays.items() if "draws " in k}
-            sheet.put(slice(None), facts["start"], draws)
+            buffer.put(slice(None), facts["start"], draws)
             self._done, state = facts["done"], arrays
         return self._done, state
 
     def note(
-        self, done: int, thin: int, sheet: Sheet, state: dict[str, np.ndarray], seconds: float
+        self, done: int, thin: int, buffer: DrawBuffer, state: dict[str, np.ndarray], seconds: float
     ) -> bool:
         """Record the call up to iteration `done`, unless computing it again is as cheap."""
         start = self._done // thin
         arrays = state | {
-            f"draws {k}": a for k, a in sheet.read(slice(start, done // thin)).items()
+            f"draws {k}": a for k, a in buffer.read(slice(start, done // thin)).items()
         }
         size = sum(array.nbytes for array in arrays.values())
         if worth := seconds > _LEAST_SECONDS + size / _MOST_BYTES_A_SECOND:
             facts = {"marks": self._marks, "start": start, "done": done}
-            self._pending[self._name(f"{done:015}")] = (
-                facts,
-                {k: a.copy() for k, a in arrays.items()},
-            )
+            copies = {name: array.copy() for name, array in arrays.items()}
+            self._pending[self._name(f"{done:015}")] = facts, copies
             self._done = done
         if self.due:
             self.flush()

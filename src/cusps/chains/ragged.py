@@ -1,12 +1,12 @@
 """Groups whose chains need different numbers of steps for a draw."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from cusps.chains.group import Group, Setting
-from cusps.chains.sheet import Draws
+from cusps.chains.buffer import Draws
+from cusps.chains.group import Dynamics, Group
+from cusps.types import Tree
 
 
 class RaggedGroup(Group):
@@ -16,7 +16,7 @@ class RaggedGroup(Group):
     def position(self) -> np.ndarray:
         return self._position
 
-    def restart(self, state: Any) -> None:
+    def restart(self, state: Tree) -> None:
         # How far the chains ran ahead depends on timing, so the old stream of noise is left behind.
         self.key = np.random.SeedSequence(self.key).generate_state(2)
         self.state, self.steps, self._position = state, 0, state.position.T
@@ -35,14 +35,14 @@ class RaggedGroup(Group):
         self._position = saved["position"]
         self._ring = {k[5:]: a.copy() for k, a in saved.items() if k.startswith("ring ")}
 
-    def _draws(self, setting: Setting, iterations: int) -> Iterator[Draws]:
+    def _draws(self, dynamics: Dynamics, iterations: int) -> Iterator[Draws]:
         goal = self._taken + iterations
         while self._taken < goal:
             ready = min(self._made.min(), goal)
             if ready == self._taken:
                 # Few enough steps that the last chain to finish seldom leaves any unused.
                 steps = max(2, self.steps // max(self._made.min(), 1) // 2) * (goal - ready)
-                self._queue(self._step(setting, steps))
+                self._queue(self._step(dynamics, steps))
                 continue
             slots = np.arange(self._taken, ready) % self._ring["position"].shape[1]
             piece = {name: ring.take(slots, 1) for name, ring in self._ring.items()}

@@ -6,10 +6,10 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,7 +17,11 @@ from cusps.cli.output import Out, Overwrite, Seed, cache_folder, claim
 from cusps.errors import CuspsWarning, OtherRunError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from cusps.cli.owner import Owner
+    from cusps.models.fit import Fit
+    from cusps.types import Json
 
 _FILES = "summary.csv", "fit.nc", "report.html"
 _CHECKPOINT = "checkpoint.sqlite"
@@ -26,13 +30,15 @@ _JOBS: dict[str, "_Job"] = {}
 Ess = Annotated[float | None, typer.Option(help="The effective sample size wanted.")]
 MaxSeconds = Annotated[float, typer.Option(help="When the command stops, converged or not.")]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a Dask scheduler to work on.")]
-Kept = Annotated[Path | None, typer.Option(help="A checkpoint file that is kept, even on success.")]
+KeptCheckpoint = Annotated[
+    Path | None, typer.Option(help="A checkpoint file that is kept, even on success.")
+]
 
 
 @dataclass
 class Answer:
-    fit: Any
-    summary: Any
+    fit: "Fit"
+    summary: "pd.DataFrame"
     files: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # name: its writer
 
 
@@ -43,7 +49,7 @@ def _shared(
     seed: Seed = None,
     out: Out = None,
     overwrite: Overwrite = False,
-    checkpoint: Kept = None,
+    checkpoint: KeptCheckpoint = None,
     scheduler: Scheduler = None,
 ) -> None:
     """The options that every such command gains."""
@@ -56,7 +62,11 @@ def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[...,
         job = _JOBS[model.__name__] = _Job(model, (*_FILES, *more_files))
 
         def command(
-            out: Any, overwrite: bool, checkpoint: Any, scheduler: Any, **given: Any
+            out: Path | None,
+            overwrite: bool,
+            checkpoint: Path | None,
+            scheduler: str | None,
+            **given: "Json",
         ) -> None:
             claim(out, job.files, overwrite)
             paths = [name for name, value in given.items() if isinstance(value, Path)]
@@ -77,11 +87,8 @@ def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[...,
 
         own, shared = (list(inspect.signature(f).parameters.values()) for f in (model, _shared))
         command.__signature__ = inspect.Signature(own[1:] + shared)  # type: ignore[attr-defined]
-        command.__name__, command.__doc__, command.__annotations__ = (
-            model.__name__,
-            model.__doc__,
-            {},
-        )
+        command.__name__, command.__doc__ = model.__name__, model.__doc__
+        command.__annotations__ = {}
         return command
 
     return decorate
@@ -134,7 +141,9 @@ class _Job:
     model: Callable[..., Answer]
     files: tuple[str, ...]
 
-    def run(self, record: Any, path: Path, passing: bool, out: Path | None, scheduler: Any) -> None:
+    def run(
+        self, record: "Json", path: Path, passing: bool, out: Path | None, scheduler: str | None
+    ) -> None:
         """A `passing` checkpoint is removed unless it holds unfinished work."""
         from cusps.chains.archive import Archive
         from cusps.cli.owner import Owner
@@ -165,7 +174,7 @@ class _Job:
             raise typer.Exit(1)
 
     def _report(self, answer: Answer, notes: list[str], out: Path | None) -> None:
-        from cusps.cli import tables
+        from cusps.data import tables
         from cusps.models.fit import as_text
 
         fit, summary = answer.fit, answer.summary
@@ -194,7 +203,7 @@ def _noting() -> Iterator[list[str]]:
     notes += dict.fromkeys(str(w.message) for w in caught if isinstance(w.message, CuspsWarning))
 
 
-def _client(address: str | None) -> Any:
+def _client(address: str | None) -> AbstractContextManager[object]:
     if not address:
         return nullcontext()
     try:

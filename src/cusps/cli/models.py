@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,16 +10,23 @@ import cusps
 from cusps.cli.job import Answer, fitting
 from cusps.cli.output import Out, Overwrite, claim
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cusps.models.runs import ModelOptions
+
 Data = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV, Parquet or xlsx file.")
 ]
 Formula = Annotated[str, typer.Argument(help='Such as "log(wage) ~ education + region".')]
 
 
-def _table(path: Path, formula: str, *others: str | None, clusters: str | None = None) -> Any:
+def _table(
+    path: Path, formula: str, *others: str | None, clusters: str | None = None
+) -> "pd.DataFrame":
     """The file, with the formula's categories and the clusters' labels as they are typed."""
-    from cusps.cli.tables import read
-    from cusps.models.formula import Formula, names_in
+    from cusps.data.formula import Formula, names_in
+    from cusps.data.tables import read
 
     def codes(columns: list[str]) -> set[str]:
         parsed = Formula(formula, columns, lambda names: [n for n in names if n not in extra])
@@ -32,7 +39,7 @@ def _table(path: Path, formula: str, *others: str | None, clusters: str | None =
 
 @fitting()
 def quantile(
-    options: dict[str, Any],
+    options: "ModelOptions",
     data: Data,
     formula: Formula,
     tau: Annotated[
@@ -51,16 +58,24 @@ def quantile(
     penalty: Annotated[float, typer.Option(help="The weight of an L1 penalty.")] = 0.0,
 ) -> Answer:
     """Quantile regression, with calibrated intervals."""
-    levels: Any = tau if tau and len(tau) > 1 else (tau or [0.5])[0]
+    levels = tau if tau and len(tau) > 1 else (tau or [0.5])[0]
     table = _table(data, formula, weights, counts, clusters=clusters)
-    options |= {"weights": weights, "counts": counts, "clusters": clusters, "penalty": penalty}
-    fit = cusps.quantile_regression(formula, table, levels, **options)
+    fit = cusps.quantile_regression(
+        formula,
+        table,
+        levels,
+        weights=weights,
+        counts=counts,
+        clusters=clusters,
+        penalty=penalty,
+        **options,
+    )
     return Answer(fit, fit.summary())
 
 
 @fitting()
 def lasso(
-    options: dict[str, Any],
+    options: "ModelOptions",
     data: Data,
     formula: Formula,
     penalty: Annotated[float | None, typer.Option(help="Lambda. By default it is learned.")] = None,
@@ -73,14 +88,14 @@ def lasso(
     ridge: Annotated[float, typer.Option(help="The elastic net's quadratic part.")] = 0.0,
 ) -> Answer:
     """The Bayesian lasso. "y ~ ." uses every other column."""
-    options |= {"loss": loss, "groups": groups, "ridge": ridge}
-    fit = cusps.lasso(formula, _table(data, formula), penalty, **options)
+    table = _table(data, formula)
+    fit = cusps.lasso(formula, table, penalty, loss=loss, groups=groups, ridge=ridge, **options)
     return Answer(fit, fit.summary())
 
 
 @fitting()
 def trend(
-    options: dict[str, Any],
+    options: "ModelOptions",
     data: Data,
     columns: Annotated[list[str], typer.Argument(help="The series, one column each.")],
     x: Annotated[
@@ -93,8 +108,8 @@ def trend(
     monotone: Annotated[str | None, typer.Option(help="increasing or decreasing.")] = None,
 ) -> Answer:
     """Trend filtering of one or several series."""
-    from cusps.cli.tables import read
-    from cusps.models.columns import require_column
+    from cusps.data.columns import require_column
+    from cusps.data.tables import read
 
     if change is not None and not change > 0:
         raise ValueError(f"--change must be positive, not {change:g}")
@@ -119,28 +134,30 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Predict from a saved fit, as predictions.csv in --out or else on the screen."""
-    from cusps.cli import tables
-    from cusps.models.columns import require_column
+    from cusps.data import tables
+    from cusps.data.columns import require_column
+    from cusps.models.fit import Regression
+    from cusps.models.trend.fit import TrendFit
 
     claim(out, ["predictions.csv"], overwrite)
     model = cusps.load(fit / "fit.nc" if fit.is_dir() else fit)
-    if not hasattr(model, "predict"):
-        raise ValueError(f"{fit} is a restored image, which predicts nothing")
-    if model.model == "trend filter":
+    if isinstance(model, TrendFit):
         if x is None:
             raise ValueError("name the column of x with --x")
         table = tables.read(data, [x])
         require_column(x, table.columns)
         result = model.predict(table[x])
-    else:
+    elif isinstance(model, Regression):
         fitted, names = model.design.table, model.design.formula.columns
         texts = {name for name in names if fitted[name].dtype.kind == "O"}
         table = tables.read(data, names, lambda _: texts)
         result = model.predict(table).rename_axis("row")
+    else:
+        raise ValueError(f"{fit} is a restored image, which predicts nothing")
     if empty := result.isna().all(axis=1).sum():
         print(f"Warning: {empty:,} rows lack a value, and have no prediction.", file=sys.stderr)
     if result.columns.nlevels > 1:
-        result.columns = [f"{name}_{tau:g}" for name, tau in result.columns]
+        result.columns = result.columns.map("{0[0]}_{0[1]:g}".format)
     tables.write(result, out / "predictions.csv" if out else sys.stdout)
     if out:
         print(f"Saved {len(result):,} predictions in {out / 'predictions.csv'}")

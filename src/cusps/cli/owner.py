@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from cusps.chains.archive import Archive
 from cusps.cli.output import cache_folder
+from cusps.types import Json
 
 _FORMAT_1_RESULTS = ["summary.csv", "fit.nc", "report.html", "restored.png"] + [
     f"{name}.tif" for name in ("mean", "mode", "sd", "lower", "upper")
@@ -22,7 +22,7 @@ class Owner:
     `results` has the digests of the files that it may replace unasked: its own unconverged ones.
     """
 
-    command: dict[str, Any]
+    command: dict[str, Json]
     passing: bool
     results: list[str] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ def _digests(folder: Path, names: Sequence[str]) -> dict[str, str]:
 def _of_format_1(archive: Archive) -> Owner:
     """It did not record whether it was asked for, so it is kept unless it lies in the cache. The
     results beside it are its own if they have its seed and did not converge."""
-    from cusps.models.storage import load
+    from cusps.models.load import load
 
     command, folder = (archive.get("command") or ({}, {}))[0], archive.path.parent
     if command.get("name") == "quantile":

@@ -1,32 +1,40 @@
 """`cusps restore`."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import cusps
 from cusps.cli.job import Answer, fitting
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    from cusps.models.runs import ModelOptions
+
 _MAPS = "mean", "mode", "sd", "lower", "upper"
-_FILE: Any = {"exists": True, "dir_okay": False}
+_file_option = partial(typer.Option, exists=True, dir_okay=False)
 
 
 @fitting("restored.png", *(f"{name}.tif" for name in _MAPS))
 def restore(
-    options: dict[str, Any],
-    image: Annotated[Path, typer.Argument(help="A PNG, TIFF, JPEG or npy file.", **_FILE)],
+    options: "ModelOptions",
+    image: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="A PNG, TIFF, JPEG or npy file.")
+    ],
     blur: Annotated[
         str | None, typer.Option(help="gaussian:SD, box:WIDTH or disc:RADIUS, in pixels.")
     ] = None,
     kernel: Annotated[
         Path | None,
-        typer.Option(help="An image of the blur, which is scaled to sum to 1.", **_FILE),
+        _file_option(help="An image of the blur, which is scaled to sum to 1."),
     ] = None,
     mask: Annotated[
-        Path | None, typer.Option(help="An image that is black where pixels are missing.", **_FILE)
+        Path | None, _file_option(help="An image that is black where pixels are missing.")
     ] = None,
     noise: Annotated[float | None, typer.Option(help="Its sd. By default, estimated.")] = None,
     weight: Annotated[
@@ -43,7 +51,7 @@ def restore(
     import numpy as np
     import pandas as pd
 
-    from cusps.cli import pictures
+    from cusps.data import pictures
 
     if blur and kernel:
         raise ValueError("give --blur or --kernel, not both")
@@ -60,15 +68,24 @@ def restore(
     if taps is not None and (taps.ndim != 2 or not taps.sum() > 0):
         raise ValueError("the kernel must be a grey image with a positive sum")
     operator = None if taps is None else cusps.operators.Convolution(taps / taps.sum())
-    options |= {"noise": noise, "weight": weight, "isotropic": isotropic, "positive": positive}
-    fit = cusps.restore(pixels, operator, **options)
+    fit = cusps.restore(
+        pixels,
+        operator,
+        noise=noise,
+        weight=weight,
+        isotropic=isotropic,
+        positive=positive,
+        **options,
+    )
 
     summary = fit.summary()
     for text, where in regions.items():
         rows = fit.region(where)
         rows.index = [f"mean of {text}" + f" channel {c}" * (len(rows) > 1) for c in rows.index]
         summary = pd.concat([summary, rows]).rename_axis("pixel")
-    files: Any = {"restored.png": partial(pictures.write_preview, fit.mean, pixels.dtype)}
+    files: dict[str, Callable[[Path], object]] = {
+        "restored.png": partial(pictures.write_preview, fit.mean, pixels.dtype)
+    }
     files |= {f"{name}.tif": partial(pictures.write_values, getattr(fit, name)) for name in _MAPS}
     return Answer(fit, summary, files)
 
@@ -83,7 +100,7 @@ def _slices(text: str, shape: tuple[int, ...]) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def _named_blur(text: str, shape: tuple[int, ...]) -> Any:
+def _named_blur(text: str, shape: tuple[int, ...]) -> "np.ndarray":
     import numpy as np
 
     found = re.fullmatch(r"(gaussian|box|dis[ck]):(\d*\.?\d+)", text.replace(" ", "").lower())

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -25,7 +24,7 @@ class CheckLoss:
     def rows(self, index: np.ndarray) -> "CheckLoss":
         return CheckLoss(self.X[index], self.y[index], self.weights[index], self.tau[index])
 
-    def with_rows(self, X: np.ndarray, y: Any, slopes: Any) -> "CheckLoss":
+    def with_rows(self, X: np.ndarray, y: np.ndarray | float, slopes: np.ndarray) -> "CheckLoss":
         """Plus sum_i slopes_i |y_i - X_i b|."""
         weights, tau = (
             np.append(self.weights, 2 * slopes),

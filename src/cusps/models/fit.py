@@ -8,24 +8,26 @@ from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cusps.chains.workers import open_workers
-from cusps.files import replacing
-from cusps.models.design import Design
-from cusps.models.packing import read_index, read_table, store_index, store_table
+from cusps.chains.threads import in_parallel
+from cusps.data.columns import Table
+from cusps.data.design import Design
+from cusps.data.packing import read_index, read_table, store_index, store_table
+from cusps.data.storage import FORMAT_VERSION, write_fit
 from cusps.run.diagnostics import measure_each, sorted_quantiles
+from cusps.types import Attrs, Coords, Json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 2
 _BLOCK = 64  # quantities at a time
-_MOST_NUMBERS = 5 * 10**8
+_MOST_NUMBERS = 5 * 10**8  # 4 GB
+ModelDraws = dict[str, tuple[tuple[str, ...], np.ndarray]]  # with their axes after chain and draw
 
 
 class Fit(ABC):
@@ -53,7 +55,7 @@ class Fit(ABC):
         """One line on how far to trust the fit."""
         attrs, word = self.trace.attrs, "Converged" if self.converged else "NOT converged"
         line = f"{word}: ESS {attrs['ess']:,.0f}, R-hat {attrs['r_hat']:.3f} ({attrs['sampler']})."
-        return f"{line} {attrs['problem']}" if attrs.get("problem") else line
+        return f"{line} {attrs['problem']}" if attrs["problem"] else line
 
     @property
     def remarks(self) -> list[str]:
@@ -69,8 +71,7 @@ class Fit(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write netCDF, with the columns used. A failure leaves any old file whole."""
-        with replacing(Path(path)) as partial:
-            self.trace.to_netcdf(partial, engine="h5netcdf")
+        write_fit(self.trace, Path(path))
 
     def __repr__(self) -> str:
         return "\n\n".join([self.title, as_text(self.summary()), *self.remarks, self.verdict])
@@ -80,12 +81,10 @@ class TableFit(Fit):
     """A fit to the rows of a table."""
 
     @abstractmethod
-    def predict(self, data: Any = None) -> pd.DataFrame: ...
+    def _pointwise(self) -> np.ndarray:
+        """The log-likelihood, as (chain, draw, row)."""
 
-    @abstractmethod
-    def _pointwise(self) -> xr.DataArray: ...
-
-    def _log_density(self) -> xr.DataArray:
+    def _log_density(self) -> np.ndarray:
         """`_pointwise`, on the scale of the data's own response."""
         return self._pointwise()
 
@@ -96,12 +95,12 @@ class TableFit(Fit):
         if numbers > _MOST_NUMBERS:
             raise MemoryError(f"the pointwise log-likelihood would take {8 * numbers / 1e9:.0f} GB")
         trace = self.trace.copy()
-        trace["log_likelihood"] = xr.Dataset({"y": self._log_density()})
+        trace["log_likelihood"] = xr.Dataset({"y": (("chain", "draw", "row"), self._log_density())})
         return trace
 
 
 def as_text(table: pd.DataFrame) -> str:
-    formats: Any = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
+    formats: Json = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
     return table.to_string(
         max_rows=60, min_rows=20, float_format="{:.4g}".format, formatters=formats
     )
@@ -121,14 +120,20 @@ class Regression(TableFit):
 
     @cached_property
     def design(self) -> Design:
-        stored, index = self.trace["constant_data"], read_index(self.trace["row_labels"])
+        stored, index = (
+            self.trace.children["constant_data"],
+            read_index(self.trace.children["row_labels"]),
+        )
         dot = json.loads(stored.attrs["dot"])
         design = Design.restore(self.trace.attrs["formula"], dot, read_table(stored), index)
         if design.names != list(self._posterior["term"].values):
             raise ValueError("the formula and data in this fit do not give its terms")
         return design
 
-    def _rows(self, data: Any) -> tuple[np.ndarray, pd.Index]:
+    @abstractmethod
+    def predict(self, data: Table | None = None) -> pd.DataFrame: ...
+
+    def _rows(self, data: Table | None) -> tuple[np.ndarray, pd.Index]:
         return (self.design.X, self.design.index) if data is None else self.design.matrix(data)
 
     @property
@@ -136,7 +141,7 @@ class Regression(TableFit):
         """How many times each row counts in the likelihood."""
         return 1.0
 
-    def _log_density(self) -> xr.DataArray:
+    def _log_density(self) -> np.ndarray:
         values = self._pointwise()
         if "positive" not in self.trace.attrs:  # A class has a probability, which no scale alters.
             values += self.design.log_jacobian
@@ -144,25 +149,21 @@ class Regression(TableFit):
         return values
 
 
-def make_trace(
-    variables: dict[str, Any], coords: dict[str, Any], attrs: dict[str, Any]
-) -> xr.DataTree:
-    """`variables` map names to (dimensions after chain and draw, draws)."""
+def make_trace(variables: ModelDraws, coords: Coords, attrs: Attrs) -> xr.DataTree:
     arrays = {name: (("chain", "draw", *dims), a) for name, (dims, a) in variables.items()}
     chains, draws = next(iter(arrays.values()))[1].shape[:2]
     posterior = xr.Dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(draws), **coords})
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "posterior": posterior})
 
 
-def describe(draws: np.ndarray, index: Any) -> pd.DataFrame:
+def describe(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
     """The summary of each quantity in (chain, draw, ...)."""
     draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), 2, 0)
     table = intervals(lambda rows: draws[rows].copy(), len(draws)).set_axis(index)
     table.insert(1, "sd", draws.std((1, 2)))
     table[["ess", "r_hat"]] = np.nan
     if draws.shape[2] >= 8:
-        with open_workers(0) as workers:
-            table[["ess", "r_hat"]] = measure_each(list(draws), workers)
+        table[["ess", "r_hat"]] = measure_each(list(draws))
         table.loc[table["sd"].to_numpy() == 0, ["ess", "r_hat"]] = np.nan  # of what is fixed
     return table
 
@@ -176,12 +177,13 @@ def intervals(draws_of: Callable[[slice], np.ndarray], count: int) -> pd.DataFra
         values.sort()
         return np.column_stack([values.mean(1), *sorted_quantiles(values, [0.025, 0.975])])
 
-    with open_workers(0) as workers:
-        blocks = workers.map(block, range(0, max(count, 1), _BLOCK))
+    blocks = in_parallel(block, range(0, max(count, 1), _BLOCK))
     return pd.DataFrame(np.vstack(blocks), columns=["mean", "lower", "upper"])
 
 
-def predicted(X: np.ndarray, coefficients: np.ndarray, link: Any = lambda a: a) -> pd.DataFrame:
+def predicted(
+    X: np.ndarray, coefficients: np.ndarray, link: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> pd.DataFrame:
     """`intervals` of link(X @ coefficients) over (chain, draw, term)."""
     draws = coefficients.reshape(-1, coefficients.shape[-1])
     draws = draws[:: max(len(draws) // 4096, 1)].T.copy()

@@ -1,44 +1,59 @@
 """The Bayesian lasso of Park and Casella, with other losses and penalties."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import erf, expit
+from scipy.special import expit
 
 from cusps import checks, terms
-from cusps.models.design import Design
-from cusps.models.fit import Regression, describe, make_trace, predicted
-from cusps.models.mode import sparse_mode
-from cusps.models.runs import Runs
-from cusps.models.standard import Standard
-from cusps.models.wild import Wild, find_wild
-from cusps.targets.target import Target
-from cusps.targets.term import Elementwise
-from cusps.targets.unknown import Weight, unknown
+from cusps.data.columns import Table
+from cusps.data.design import Design
+from cusps.geometry.low_rank import LowRankFrame
+from cusps.models.fit import ModelDraws, Regression, describe, make_trace, predicted
+from cusps.models.runs import Job, ModelOptions, Runs
+from cusps.models.standard import StandardUnits
+from cusps.models.wild import WildRows, find_wild
+from cusps.posterior import bind
+from cusps.run.options import Use
+from cusps.terms.capabilities import Convex, Kinked, Likelihood
+from cusps.terms.target import Target
+from cusps.terms.term import Elementwise
+from cusps.terms.unknown import Weight, unknown
+from cusps.tuning.mode import Search, find_mode
+from cusps.types import GoingOn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LOSSES = "gaussian", "laplace", "huber", "logistic", "hinge"
-_LABELLED = "logistic", "hinge"
 _HUBER = 1.345  # in sds: 95% efficient on Gaussian noise
+# Each at unit scale.
+LOSSES: dict[str, Elementwise] = {
+    "gaussian": terms.Quadratic(),
+    "laplace": terms.L1(),
+    "huber": terms.Huber(delta=_HUBER),
+    "logistic": terms.Logistic(),
+    "hinge": terms.Hinge(),
+}
+_LABELLED = "logistic", "hinge"
 _TYPICAL_PENALTY = 0.5  # under the prior on lambda
 _VAGUE = 1e-4  # the prior precision of the intercept, where y has size 1
+_MODE_ROUNDS = 2000
 
 
 def lasso(
     formula: str,
-    data: Any,
+    data: Table,
     penalty: float | None = None,
     *,
     loss: str = "gaussian",
-    groups: Any = None,
+    groups: bool | Sequence[Sequence[str]] | None = None,
     ridge: float = 0.0,
-    **options: Any,
+    **options: Unpack[ModelOptions],
 ) -> "LassoFit":
     """Fit a regression whose coefficients have Laplace priors of rate penalty / sigma.
 
@@ -57,38 +72,43 @@ def lasso(
     if (loss := str(loss).lower()) not in LOSSES:
         raise ValueError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}")
     design = Design(formula, data)
-    standard = Standard(design, np.ones(len(design.X)))
+    standard = StandardUnits(design, np.ones(len(design.X)))
     if penalty == 0:
         design.require_full_rank()
     model = _Model(design, standard, _group_numbers(design, groups), ridge)
     standard.name_constants(design)
 
-    squared: Any = unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
-    precision: Any = unknown("precision") if loss in ("gaussian", "laplace") else 1.0
+    squared: Weight | float = (
+        unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
+    )
+    precision: Weight | float = unknown("precision") if loss in ("gaussian", "laplace") else 1.0
     with runs:
         if loss not in _LABELLED:
             # A checkpoint of format 1 is of a target in which every row had a say in sigma.
             model.take_response(loss != "gaussian" and not runs.of_format_1, penalty)
         if loss == "huber":  # Its shape depends on the noise, which a Laplace fit measures.
-            (pilot,) = runs.pilots([(model.target("laplace", unknown("precision"), squared), {})])
+            target = model.target("laplace", unknown("precision"), squared)
+            (pilot,) = runs.pilots([Job(target, runs.options)])
             precision = float(pilot["posterior"]["precision"].median()) / (math.pi / 2)
-        sampled = runs.one(model.target(loss, precision, squared), view=standard.original)
+        target = model.target(loss, precision, squared)
+        sampled = runs.one(Job(target, runs.options, Use(view=standard.original)))
     run = {name: np.asarray(draws) for name, draws in sampled["posterior"].data_vars.items()}
-    shape = run["x"].shape[:2]
-    precision = np.broadcast_to(run.get("precision", precision), shape)
-    squared = np.broadcast_to(run.get("squared", squared), shape)
-
-    variables: dict[str, Any] = {"coefficients": (("term",), standard.original(run["x"]))}
-    if penalty is None:
-        variables["penalty"] = ((), np.sqrt(squared))
-    if "precision" in run:
-        variables["sigma"] = ((), standard.scale / np.sqrt(precision))
-    medians = float(np.median(precision)), float(np.median(squared))
-    mode = runs.mode(partial(model.mode, loss, *medians, run["x"]), model.groups.shape)
-    attrs = runs.verdict([sampled]) | {"loss": loss, "ridge": ridge, "wild_rows": model.wild_rows}
+    variables: ModelDraws = {"coefficients": (("term",), standard.original(run["x"]))}
+    if isinstance(squared, Weight):
+        variables["penalty"], squared = (
+            ((), np.sqrt(run["squared"])),
+            float(np.median(run["squared"])),
+        )
+    if isinstance(precision, Weight):
+        variables["sigma"] = (), standard.scale / np.sqrt(run["precision"])
+        precision = float(np.median(run["precision"]))
+    target = model.target(loss, precision, squared)
+    mode = runs.mode(partial(_sparse_mode, target, run["x"]), model.groups.shape)
+    attrs = runs.verdict([sampled])
+    attrs |= {"loss": loss, "ridge": ridge, "wild_rows": model.wild_rows}
     attrs |= {} if penalty is None else {"penalty": penalty}
     if loss == "huber":
-        attrs["sigma"] = standard.scale / math.sqrt(precision[0, 0])
+        attrs["sigma"] = standard.scale / math.sqrt(precision)
     if loss in _LABELLED:
         attrs["positive"] = _labels(design)[1]
     trace = make_trace(variables, {"term": design.names}, attrs)
@@ -98,13 +118,13 @@ def lasso(
 
 class _Model:
     def __init__(
-        self, design: Design, standard: Standard, groups: np.ndarray, ridge: float
+        self, design: Design, standard: StandardUnits, groups: np.ndarray, ridge: float
     ) -> None:
         self.design, self.standard, self.groups, self.ridge = design, standard, groups, ridge
         self.penalised = 1.0 * ~design.intercept
         self.group_weights = np.sqrt(np.bincount(groups, self.penalised))
         self.vague = design.intercept * _VAGUE / len(design.X)
-        self.wild: Wild | None = None
+        self.wild: WildRows | None = None
 
     @property
     def wild_rows(self) -> int:
@@ -120,22 +140,20 @@ class _Model:
                 y = np.where(wild.rows, wild.y + standard.shift, y)
         self.y = standard.measure(y, tame)
 
-    def likelihood(self, loss: str, precision: Any) -> Elementwise:
+    def likelihood(self, loss: str, precision: Weight | float) -> Elementwise:
         X = self.standard.X
         if loss in _LABELLED:
-            return (terms.Logistic if loss == "logistic" else terms.Hinge)(
-                _labels(self.design)[0][:, None] * X
-            )
+            return type(LOSSES[loss])(_labels(self.design)[0][:, None] * X)
         if loss == "laplace":
             rate = precision**0.5
             if self.wild and isinstance(rate, Weight):
                 rate = rate.counting(self.wild.observations)
             return terms.L1(X, offset=self.y, weight=rate)
-        if loss == "huber":
+        if loss == "huber" and not isinstance(precision, Weight):
             return terms.Huber(X, offset=self.y, weight=precision, delta=_HUBER / precision**0.5)
         return terms.Quadratic(X, offset=self.y, weight=precision)
 
-    def target(self, loss: str, precision: Any, squared: Any) -> Target:
+    def target(self, loss: str, precision: Weight | float, squared: Weight | float) -> Target:
         target = self.likelihood(loss, precision) + terms.Quadratic(weight=self.vague)
         if squared == 0:
             return target
@@ -152,16 +170,28 @@ class _Model:
             )
         return target
 
-    def mode(
-        self, loss: str, precision: float, squared: float, draws: np.ndarray, going_on: Any
-    ) -> np.ndarray | None:
-        rate = math.sqrt(precision * squared)
-        likelihood = self.likelihood(loss, precision).bind(self.groups.shape)
-        ridge = self.ridge * rate**2 * self.penalised + self.vague
-        start, tolerance = draws.mean((0, 1)), 1e-4 * np.median(draws.std((0, 1)))
-        return sparse_mode(
-            likelihood, self.groups, rate * self.group_weights, ridge, start, tolerance, going_on
-        )
+
+def _sparse_mode(target: Target, draws: np.ndarray, going_on: GoingOn) -> np.ndarray | None:
+    """Of a likelihood, a vague prior and any penalties, each on the coefficients themselves."""
+    posterior, x = bind(target), draws.reshape(-1, draws.shape[2])
+    size, kinked, rates, rows = posterior.size, posterior.having(Kinked), [], []
+    for term in posterior.having(Convex):
+        matrix, curvature = term.operator.matrix(size), term.largest_curvature
+        if isinstance(term, Kinked):  # It is as stiff as a parabola through its typical residual.
+            sizes = np.abs(matrix @ x[:: len(x) // 8 + 1].T - term.offset[:, None])
+            rates.append(curvature := 1 / np.median(sizes[sizes > 0]))
+        rows.append((matrix.T * np.sqrt(curvature * term.per_row(term.weight))).T)
+    diagonal = sum((own**2).sum(0) for own in rows[1:]) + 1e-6 * (rows[0] ** 2).sum(0).max()
+    frame = LowRankFrame(x.mean(0), diagonal, rows[0])
+    search = Search(posterior.lacking(Kinked), kinked, rates, frame)
+    if not (found := find_mode(search, 1e-3 * np.median(x.std(0)), _MODE_ROUNDS, going_on)):
+        return None
+    if len(posterior.parts) == 2:  # There is no penalty.
+        return found[0]
+    on_kink = (found[1][-1] * kinked[-1].per_row(kinked[-1].weight)) @ kinked[-1].operator.matrix(
+        size
+    )
+    return np.where(on_kink > 0, 0, found[0])
 
 
 def _labels(design: Design) -> tuple[np.ndarray, str]:
@@ -180,7 +210,7 @@ def _labels(design: Design) -> tuple[np.ndarray, str]:
     return np.where(values[:, -1] == levels[1], 1.0, -1.0), name
 
 
-def _group_numbers(design: Design, groups: Any) -> np.ndarray:
+def _group_numbers(design: Design, groups: bool | Sequence[Sequence[str]] | None) -> np.ndarray:
     numbers = np.arange(len(design.names))
     columns = {name: [index] for index, name in enumerate(design.names)}
     columns |= {str(term).strip("`"): list(i) for term, i in design.spec.term_indices.items()}
@@ -212,7 +242,7 @@ class LassoFit(Regression):
 
     @property
     def remarks(self) -> list[str]:
-        if not (count := self.trace.attrs.get("wild_rows")):
+        if not (count := self.trace.attrs["wild_rows"]):
             return []
         return [f"Wild responses: {count:,}. They pull on the fit, but their size has no say."]
 
@@ -220,10 +250,10 @@ class LassoFit(Regression):
         """By term. "mode" is the sparse estimate at the median penalty and sigma."""
         draws = self._posterior["coefficients"]
         table = describe(draws.values, pd.Index(draws["term"].values.tolist(), name="term"))
-        table.insert(1, "mode", self.trace["mode"]["coefficients"].values)
+        table.insert(1, "mode", np.asarray(self.trace["mode/coefficients"]))
         return table
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
+    def predict(self, data: Table | None = None) -> pd.DataFrame:
         """The regression function with its 95% interval: a probability for the logistic loss, and
         for the hinge loss a margin, which is positive for the second class."""
         X, index = self._rows(data)
@@ -239,25 +269,12 @@ class LassoFit(Regression):
             table, f"Effect on {self.design.response_name} of one sd of each column"
         )
 
-    def _pointwise(self) -> xr.DataArray:
-        posterior, loss = self._posterior, self.trace.attrs["loss"]
-        if loss == "hinge":
+    def _pointwise(self) -> np.ndarray:
+        posterior, attrs = self._posterior, self.trace.attrs
+        if not isinstance(term := LOSSES[attrs["loss"]], Likelihood):
             raise ValueError("the hinge loss is not a likelihood; compare by prediction instead")
         fitted = posterior["coefficients"].values @ self.design.X.T
-        if loss == "logistic":
-            values = -np.logaddexp(0, -_labels(self.design)[0] * fitted)
-        else:
-            sigma = np.asarray(posterior.get("sigma", self.trace.attrs.get("sigma")))[..., None]
-            r = np.abs(self.design.y - fitted) / sigma
-            bend = _HUBER if loss == "huber" else 50.0  # So far out, Huber's loss is the Gaussian.
-            total = (
-                math.sqrt(2 * math.pi) * erf(bend / 2**0.5) + 2 * math.exp(-(bend**2) / 2) / bend
-            )
-            slope = np.minimum(r, bend) if loss == "huber" else r
-            values = (
-                -r - math.log(2)
-                if loss == "laplace"
-                else -slope * (r - slope / 2) - math.log(total)
-            )
-            values -= np.log(sigma)
-        return xr.DataArray(values, dims=("chain", "draw", "row"))
+        if attrs["loss"] in _LABELLED:
+            return term.log_density(_labels(self.design)[0] * fitted)
+        sigma = np.asarray(posterior.get("sigma", attrs.get("sigma")))[..., None]
+        return term.log_density(fitted - self.design.y, sigma)

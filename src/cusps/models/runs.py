@@ -1,27 +1,55 @@
 """The runs of one model, which share a seed, a deadline, a checkpoint and a cluster."""
 
+import itertools
+import os
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 import xarray as xr
 
-from cusps.chains.workers import ONE_BLAS_THREAD, open_workers, random_stream
+from cusps.chains.archive import Archive
+from cusps.chains.clock import Clock
+from cusps.chains.context import random_stream
+from cusps.chains.threads import ONE_BLAS_THREAD
 from cusps.errors import ConvergenceWarning
 from cusps.run.collect import INTERRUPTED, out_of_time
 from cusps.run.diagnostics import Verdict, diagnose
-from cusps.run.driver import Notes, drive, warn
-from cusps.run.options import DEFAULT_ESS, Options
-from cusps.targets.target import Target
+from cusps.run.driver import drive
+from cusps.run.options import Options, Run, Use, open_run
+from cusps.run.result import Result
+from cusps.terms.target import Target
+from cusps.tuning.base import Sampler
+from cusps.types import Attrs, GoingOn, Shape
 
-_PASSED = "sampler draws warmup chains ess seed progress max_seconds checkpoint executor precision"
 _OWN_STREAM = 2**31  # past the number of any run
 
-Outcome = tuple[xr.DataTree, Notes] | Exception
+Outcome = Result | Exception
+
+
+class ModelOptions(TypedDict, total=False):
+    """Those of `sample` that a model passes on."""
+
+    sampler: Sampler | None
+    draws: int | None
+    warmup: int | None
+    chains: int | None
+    ess: float | None
+    seed: int | None
+    progress: bool | None
+    max_seconds: float | None
+    checkpoint: str | os.PathLike[str] | Archive | None
+    executor: object
+    precision: Literal["double", "single"]
+
+
+class Job(NamedTuple):
+    target: Target
+    options: Options
+    use: Use = Use()
 
 
 class NotRun(Exception):
@@ -31,19 +59,24 @@ class NotRun(Exception):
 class Runs:
     """The clock starts when it is made, and the checkpoint is open inside a `with` block."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        if unknown := options.keys() - _PASSED.split():
+    def __init__(self, options: ModelOptions) -> None:
+        if unknown := options.keys() - (known := ModelOptions.__annotations__):
             raise TypeError(
                 f"unknown option {min(unknown)!r}. Besides the model's own arguments, which help() "
-                f"lists, it takes {_PASSED.replace(' ', ', ')}"
+                f"lists, it takes {', '.join(known)}"
             )
-        self.options, self._count = Options(**options, in_memory=True), 0
-        self.interrupted, self._problems = False, list[str]()
+        self.options, self._numbers = Options(**options), itertools.count()
+        self.clock, self.interrupted, self._problems = (
+            self.options.start_clock(),
+            False,
+            list[str](),
+        )
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
-        self.options = self._stack.enter_context(self.options.opened())
+        self._run = self._stack.enter_context(open_run(self.options, self.clock))
         self._stack.enter_context(ONE_BLAS_THREAD)
+        self.random = random_stream(self._run.seed, _OWN_STREAM)  # for what the model itself draws
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -52,63 +85,61 @@ class Runs:
     @property
     def of_format_1(self) -> bool:
         """Whether they go on from such a checkpoint, and so must keep to that release's targets."""
-        archive = self.options.checkpoint
+        archive = self._run.archive
         return bool(archive and archive.version == 1 and archive.names("run"))
 
-    @cached_property
-    def random(self) -> np.random.Generator:
-        """For what the model itself draws."""
-        return random_stream(self.options.seed, _OWN_STREAM)
-
     def going_on(self) -> bool:
-        """Whether there is time for more work, and it is wanted."""
-        return self.options.clock.allows() and not self.interrupted
+        return self.clock.allows() and not self.interrupted
 
-    def one(self, target: Target, **changes: Any) -> xr.DataTree:
-        return unpack(self.many([(target, changes)])[0])
+    def one(self, job: Job) -> xr.DataTree:
+        return unpack(self.many([job])[0])
 
-    def pilots(self, jobs: list[tuple[Target, dict[str, Any]]]) -> list[xr.DataTree]:
+    def pilots(self, jobs: list[Job], ess: float | None = None) -> list[xr.DataTree]:
         """Runs that shape the next ones' targets, and so stay the same when those are extended."""
-        fixed = {"draws": None, "warmup": None, "ess": None, "evenly": False}
-        outcomes = self.many([(target, fixed | changes) for target, changes in jobs], len(jobs))
+        fixed = [Job(t, replace(o, draws=None, warmup=None, ess=ess)) for t, o, _ in jobs]
+        outcomes, traces = self.many(fixed, later=len(jobs)), []
         if self.interrupted:
             raise KeyboardInterrupt  # There is nothing to return yet.
-        traces = []
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise TimeoutError(outcome) if isinstance(outcome, NotRun) else outcome
-            traces.append(outcome[0])
+            traces.append(outcome.trace)
         if failed := [trace.attrs["problem"] for trace in traces if not trace.attrs["converged"]]:
             self.fail(f"A pilot run, on which the model rests, did not converge. {failed[0]}")
         return traces
 
-    def many(self, jobs: list[tuple[Target, dict[str, Any]]], later: int = 0) -> list[Outcome]:
-        """Independent runs of equal length, which leave time for so many `later` ones.
+    def many(self, jobs: list[Job], later: int = 0) -> list[Outcome]:
+        """Independent runs, which leave time for so many `later` ones.
 
         A cluster takes them whole, unless a checkpoint needs them here.
         """
-        calls = [(t, self._next({"evenly": len(jobs) > 1} | changes)) for t, changes in jobs]
-        if self.options.executor and not self.options.checkpoint and len(calls) > 1:
+        calls = [
+            (t, replace(self._run, options=o, use=u, number=next(self._numbers)))
+            for t, o, u in jobs
+        ]
+        outcomes: list[Outcome | None] = []
+        if self.options.executor and not self._run.archive and len(calls) > 1:
             outcomes = self._on_cluster(calls, later)
         else:
-            outcomes = []
             try:
-                for target, options in calls:
+                for target, run in calls:
                     if outcomes and not self.going_on():
                         break
-                    clock = options.clock.shared(len(calls) - len(outcomes) + later)
-                    outcomes.append(outcome := _attempt(target, replace(options, clock=clock)))
-                    self.interrupted |= _was_interrupted(outcome)
+                    clock = self.clock.shared(len(calls) - len(outcomes) + later)
+                    outcomes.append(outcome := _attempt(target, replace(run, clock=clock)))
+                    self.interrupted |= isinstance(outcome, Result) and bool(
+                        outcome.trace.attrs["interrupted"]
+                    )
             except KeyboardInterrupt:
                 self.interrupted = True
-        if self.interrupted and not any(isinstance(outcome, tuple) for outcome in outcomes):
+        if self.interrupted and not any(isinstance(outcome, Result) for outcome in outcomes):
             raise KeyboardInterrupt
-        reason = INTERRUPTED if self.interrupted else out_of_time(self.options.clock)
+        reason = INTERRUPTED if self.interrupted else out_of_time(self.clock)
         outcomes += [None] * (len(calls) - len(outcomes))
         return [outcome or NotRun(f"not run, as {reason}") for outcome in outcomes]
 
-    def mode(self, search: Callable[[Callable[[], bool]], Any], shape: tuple[int, ...]) -> Any:
-        """What `search(going_on)` finds, or NaN if it does not settle before the call must end."""
+    def mode(self, search: Callable[[GoingOn], np.ndarray | None], shape: Shape) -> np.ndarray:
+        """What `search` finds, or NaN if it does not settle before the call must end."""
         found = None
         try:
             found = search(self.going_on) if self.going_on() else None
@@ -117,7 +148,7 @@ class Runs:
         if found is None:
             reason = "did not settle" if self.going_on() else "was cut short"
             self.fail(f"The search for the mode {reason}, so `mode` is NaN.")
-        return np.full(shape, np.nan) if found is None else found
+        return np.full(shape, np.nan) if found is None else found.reshape(shape)
 
     def fail(self, problem: str) -> None:
         """Warn, and count it against the verdict."""
@@ -126,39 +157,32 @@ class Runs:
 
     def judge(self, draws: np.ndarray) -> Verdict:
         """Draws of shape (chain, draw, ...) that the model has made out of several runs."""
-        with open_workers(0) as workers:
-            x = draws.reshape(*draws.shape[:2], -1)
-            return diagnose(x, self.options.ess or DEFAULT_ESS, workers)
+        return diagnose(draws.reshape(*draws.shape[:2], -1), self._run.ess, Clock())
 
-    def verdict(self, traces: list[xr.DataTree], returned: Verdict | None = None) -> dict[str, Any]:
+    def verdict(self, traces: list[xr.DataTree], returned: Verdict | None = None) -> Attrs:
         """The attributes of the whole call, with the figures of the draws that are `returned`."""
         attrs = [trace.attrs for trace in traces]
-        figures = {"ess": min(a["ess"] for a in attrs), "r_hat": max(a["r_hat"] for a in attrs)}
+        found = {name: attrs[0][name] for name in ("accuracy", "seed", "device", "precision")}
+        found |= {"ess": min(a["ess"] for a in attrs), "r_hat": max(a["r_hat"] for a in attrs)}
         if returned and all(a["converged"] for a in attrs):
-            figures = {"ess": returned.ess, "r_hat": returned.r_hat}
+            found |= {"ess": returned.ess, "r_hat": returned.r_hat}
             if not returned.converged:
                 self.fail("The calibrated draws fall short, though the runs did not. Run longer.")
         problems = [*(a["problem"] for a in attrs if not a["converged"]), *self._problems]
-        return (
-            {
-                "sampler": ", ".join(sorted({a["sampler"] for a in attrs})),
-                "converged": int(not problems),
-                "problem": problems[0] if problems else "",
-                "interrupted": int(self.interrupted),
-            }
-            | figures
-            | {name: attrs[0][name] for name in ("accuracy", "seed", "device", "precision")}
-        )
+        return found | {
+            "sampler": ", ".join(sorted({a["sampler"] for a in attrs})),
+            "converged": int(not problems),
+            "problem": problems[0] if problems else "",
+            "interrupted": int(self.interrupted),
+        }
 
-    def _next(self, changes: dict[str, Any]) -> Options:
-        self._count += 1
-        return replace(self.options, name=f"run {self._count}", number=self._count - 1, **changes)
-
-    def _on_cluster(self, calls: list[tuple[Target, Options]], later: int) -> list[Any]:
+    def _on_cluster(self, calls: list[tuple[Target, Run]], later: int) -> list[Outcome | None]:
         from cusps.chains.cluster import map_whole
 
-        clock = self.options.clock.shared(2 if later else 1)
-        local = [(t, replace(o, executor=None, progress=False, clock=clock)) for t, o in calls]
+        clock, local = self.clock.shared(2 if later else 1), []
+        for target, run in calls:
+            options = replace(run.options, executor=None, progress=False)
+            local.append((target, replace(run, options=options, clock=clock)))
         outcomes, self.interrupted = map_whole(self.options.executor, _attempt_remotely, local)
         return outcomes
 
@@ -166,28 +190,22 @@ class Runs:
 def unpack(outcome: Outcome) -> xr.DataTree:
     if isinstance(outcome, Exception):
         raise outcome
-    warn(outcome[1], stacklevel=3)
-    return outcome[0]
+    return outcome.warned(stacklevel=4)
 
 
-def _was_interrupted(outcome: Outcome) -> bool:
-    return not isinstance(outcome, Exception) and bool(outcome[0].attrs["interrupted"])
-
-
-def _attempt(target: Target, options: Options) -> Outcome:
+def _attempt(target: Target, run: Run) -> Outcome:
     try:
-        return drive(target, options)
+        return drive(target, run)
     except ArithmeticError as error:
         return error
 
 
-def _attempt_remotely(target: Target, options: Options, stopped: Any) -> Outcome | None:
-    if stopped() or (options.number and not options.clock.allows()):
+def _attempt_remotely(target: Target, run: Run, stopped: Callable[[], bool]) -> Outcome | None:
+    if stopped() or (run.number and not run.clock.allows()):
         return None
-    try:
-        return _attempt(target, replace(options, clock=replace(options.clock, stopped=stopped)))
-    except KeyboardInterrupt:
-        return None
+    with suppress(KeyboardInterrupt):
+        return _attempt(target, replace(run, clock=replace(run.clock, stopped=stopped)))
+    return None
 
 
 def stacked(traces: list[xr.DataTree], name: str) -> np.ndarray:

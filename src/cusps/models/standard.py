@@ -4,12 +4,12 @@ import warnings
 
 import numpy as np
 
+from cusps.data.design import Design
 from cusps.errors import DataWarning
 from cusps.models.check_loss import typical_size
-from cusps.models.design import Design
 
 
-class Standard:
+class StandardUnits:
     """Columns centred (beside an intercept) and of unit length, and y centred and of unit size.
 
     Models sample in these units, so that rescaling a column rescales its answer and no more.

@@ -16,7 +16,7 @@ _UNLIKELY = 4.0  # Laplace noise passes log(rows) + this many scales in one tabl
 
 
 @dataclass(frozen=True)
-class Wild:
+class WildRows:
     """Which `rows` they are, and `y` with those moved in.
 
     In the Laplace scale's normalising constant all the rows count as `observations`: each wild one
@@ -28,7 +28,7 @@ class Wild:
     observations: float
 
 
-def find_wild(X: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> Wild:
+def find_wild(X: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> WildRows:
     count, size = X.shape
     fitted, residuals, edge = np.zeros(count), y, math.log(count) + _UNLIKELY
     if narrow := size <= min(count / 2, _MOST_FITTED):
@@ -40,4 +40,4 @@ def find_wild(X: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> Wild:
         rows = sizes > edge * scale
         scale = float(sizes[~rows & (sizes > 0)].mean()) if scale else 0.0
     moved = np.where(rows, fitted + np.sign(residuals) * edge * scale, y)
-    return Wild(rows, moved, count + narrow * (edge - 1) * rows.sum())
+    return WildRows(rows, moved, count + narrow * (edge - 1) * rows.sum())

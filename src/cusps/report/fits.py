@@ -1,20 +1,24 @@
 """Plots of fitted models. Tables have the columns mean, lower and upper."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from contextlib import ContextDecorator
+from typing import cast
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_MOST_TERMS = 40
-_MOST_POINTS = 5000
+_MOST_TERMS, _MOST_POINTS = 40, 5000  # More cannot be told apart.
+# The points x and y, and named curves whose tables are indexed by x.
+Panel = tuple[pd.Series, np.ndarray, Mapping[str, pd.DataFrame | pd.Series]]
 # A column may be called "price in $".
-_plain_text: Any = plt.rc_context({"text.parse_math": False})
+_plain_text = cast(ContextDecorator, plt.rc_context({"text.parse_math": False}))
 
 
-def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:
+def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     across = min(count, 3)
     down = math.ceil(count / across)
     size = (width * across, height * down) if count > 1 else (7.5, 4.5)
@@ -56,8 +60,12 @@ def plot_paths(table: pd.DataFrame) -> Figure:
 
 
 @_plain_text
-def plot_curves(panels: dict[str, Any], xlabel: str, ylabel: str) -> Figure:
-    """For each title, the points x and y, and named curves whose tables are indexed by x."""
+def plot_curves(
+    panels: Mapping[str, Panel],
+    xlabel: str,
+    ylabel: str,
+) -> Figure:
+    """Panels by their titles."""
     figure, all_axes = _panels(len(panels), 4.2, 2.8)
     for axes, (title, (x, y, curves)) in zip(all_axes, panels.items(), strict=True):
         stride = math.ceil(len(x) / _MOST_POINTS)

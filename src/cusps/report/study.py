@@ -1,15 +1,14 @@
 """The plots of a convergence study."""
 
-from typing import Any
-
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 
-def label_steps(axes: Axes, steps: Any) -> None:
+def label_steps(axes: Axes, steps: np.ndarray) -> None:
     axes.set_xticks(steps, [f"{step:.2g}" for step in steps])
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel("step size")
@@ -19,9 +18,8 @@ def draw_orders(axes: Axes, table: pd.DataFrame, orders: pd.DataFrame) -> None:
     """Each column against the step, under lines of the two theorems' slopes."""
     steps = table.index.to_numpy()
     for name in table.columns[(table > 0).all()]:
-        label = "across" if name == "across" else name
         style = "s:" if name == "across" else "o-"
-        axes.loglog(steps, table[name], style, label=f"{label}: {orders.loc[name, 'order']:.2f}")
+        axes.loglog(steps, table[name], style, label=f"{name}: {orders['order'][name]:.2f}")
     top = 1.3 * table.filter(like="L").iloc[0].max()
     for order, label, style in (0.5, "slope 1/2", "--"), (0.25, "slope 1/4", "-."):
         axes.loglog(steps, top * (steps / steps[0]) ** order, style, color="grey", label=label)

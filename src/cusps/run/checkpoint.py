@@ -1,45 +1,58 @@
 """One call of `sample` in a checkpoint file. docs/long-runs.md lists its records."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cusps.chains.archive import Archive, Record
+from cusps.chains.buffer import DrawBuffer, Draws
 from cusps.chains.chains import Chains
 from cusps.chains.journal import Journal, same_marks
-from cusps.chains.sheet import Draws, Sheet
 from cusps.errors import OtherRunError
+from cusps.posterior import Posterior
 from cusps.run.fingerprint import Fingerprint
-from cusps.run.kept import Kept
-from cusps.run.streamed import Stream
+from cusps.run.kept import KeptDraws
+from cusps.run.migration import migrate
+from cusps.run.options import Options, Run
+from cusps.run.plan import Plan
+from cusps.run.streamed import RunningSummary
+from cusps.tuning.base import Findings
+from cusps.types import Json
 
-_MOST_PENDING_BYTES = 2**28
+_MOST_PENDING_BYTES = 2**28  # of draws on their way to disk
 
 
 class Checkpoint:
-    """`settings` must be the same in every call, and `plan` is taken from the first."""
+    """The `plan` is taken from the first call. A `fault` spoils whatever is drawn from here."""
 
-    def __init__(
-        self, archive: Archive, name: str, settings: dict[str, Any], fingerprint: Fingerprint
-    ) -> None:
-        self.archive, self.name, self._settings = archive, name, settings
-        self._fingerprint, self._spilled = fingerprint, list[tuple[int, int, np.ndarray]]()
+    def __init__(self, archive: Archive, run: Run, posterior: Posterior, plan: Plan) -> None:
+        self.archive, self.name = archive, run.name
+        self._fingerprint, self._spilled = (
+            Fingerprint(posterior),
+            list[tuple[int, int, np.ndarray]](),
+        )
+        self._settings = _settings(run.options) | self._fingerprint.settings
         self._saved = 0  # iterations
-        about = self._facts("about")
-        self.plan: dict[str, Any] = about.get("plan", {})
-        self._described = bool(about)
+        names = "about", "state", "result"
+        records = {name: found for name in names if (found := archive.get(f"{run.name}/{name}"))}
+        if records and archive.version == 1:
+            migrate(records, self._fingerprint)
+        about, self._result = (records.get(name, ({}, {}))[0] for name in ("about", "result"))
+        self.state, self._described = records.get("state"), bool(about)
+        self.plan, self.fault = Plan(**about["plan"]) if about else plan, about.get("fault")
         if about:
             stored = about["settings"]
-            changed = [f"{k} was {stored[k]}" for k in stored if stored[k] != settings.get(k)]
-            if changed or not fingerprint.matches(about, self.state):
+            changed = [f"{k} was {stored[k]}" for k in stored if stored[k] != self._settings.get(k)]
+            if changed or not self._fingerprint.matches(about, self.state):
                 raise OtherRunError(
                     f"the checkpoint {archive.path} is of another run: "
                     f"{', '.join(changed) or 'the data, the model or the start has changed'}. It "
                     "was left as it is; use another path, or delete it to start again"
                 )
+        elif plan.spill and self.draws_path.exists():
+            raise FileExistsError(f"the draws would replace {self.draws_path}; move it first")
 
     @property
     def draws_path(self) -> Path:
@@ -55,23 +68,21 @@ class Checkpoint:
         pending = sum(x.nbytes for *_, x in self._spilled)
         return self.archive.due or pending > _MOST_PENDING_BYTES
 
-    @cached_property
-    def state(self) -> Record | None:
-        return self.archive.get(f"{self.name}/state")
-
     def journal(self, phase: str) -> Journal:
         return Journal(self.archive, f"{self.name}/{phase}/", self._write)
 
-    def result(self, request: Any) -> dict[str, Any] | None:
-        """The attributes and warnings of a finished run that was asked for the same."""
-        facts = self._facts("result")
-        return facts if facts.get("request") == request else None
+    def result(self, run: Run) -> tuple[Findings, bool] | None:
+        """Of a finished run that was asked for the same; and whether they include the verdict."""
+        if self._result.get("request") != [run.options.draws, run.ess]:
+            return None
+        return Findings(**self._result["findings"]), self._result["judged"]
 
-    def finish(self, facts: dict[str, Any]) -> None:
-        self._write({f"{self.name}/result": (facts, {})})
+    def finish(self, run: Run, findings: Findings) -> None:
+        facts = {"request": [run.options.draws, run.ess], "findings": asdict(findings)}
+        self._write({f"{self.name}/result": (facts | {"judged": True}, {})})
 
     def spill(self, chains: slice, before: int, piece: Draws) -> None:
-        if self.plan["spill"]:
+        if self.plan.spill:
             self._spilled.append((chains.start, before, piece["position"]))
 
     def spilled(self) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -80,7 +91,7 @@ class Checkpoint:
             for i, (chain, iteration) in enumerate(facts["places"]):
                 yield chain, iteration, arrays[str(i)]
 
-    def save(self, chains: Chains, kept: Kept, goal: int) -> None:
+    def save(self, chains: Chains, kept: KeptDraws, goal: int) -> None:
         """Add the new draws, and replace the state. Call `wait` before changing any draw."""
         if not (chains.in_step and self.archive.wanted):
             return
@@ -92,7 +103,7 @@ class Checkpoint:
         records: dict[str, Record] = {"state": (facts | marks, arrays)}
         if start < len(kept):
             place = {"first": kept.dropped + (start + 1) * kept.thin, "thin": kept.thin}
-            records[f"draws/{end:015}"] = place, kept.sheet.read(slice(start, len(kept)))
+            records[f"draws/{end:015}"] = place, kept.buffer.read(slice(start, len(kept)))
         if self._spilled:
             pieces = {str(i): x for i, (*_, x) in enumerate(self._spilled)}
             records[f"spill/{end:015}"] = {"places": [p[:2] for p in self._spilled]}, pieces
@@ -104,21 +115,24 @@ class Checkpoint:
     def wait(self) -> None:
         self.archive.wait()
 
-    def load_draws(self, kept: Kept) -> int:
+    def load_draws(self, kept: KeptDraws) -> int:
         """Fill `kept` from the file, and return the goal that the run had."""
         if not self.state:
             return 0
         facts, arrays = self.state
         kept.dropped, kept.done, kept.thin = facts["dropped"], facts["done"], facts["thin"]
-        kept.sheet, self._saved = Sheet(kept.sheet.count, len(kept)), kept.dropped + kept.done
+        kept.buffer, self._saved = (
+            DrawBuffer(kept.buffer.count, len(kept)),
+            kept.dropped + kept.done,
+        )
         for place, piece in self.archive.each(f"{self.name}/draws/"):
             numbers = place["first"] + place["thin"] * np.arange(piece["position"].shape[1])
             index, rest = np.divmod(numbers - kept.dropped, kept.thin)
             if (wanted := (index > 0) & (rest == 0)).any():
                 rows = {name: array[:, wanted] for name, array in piece.items()}
-                kept.sheet.put(slice(None), index[wanted][0] - 1, rows)
+                kept.buffer.put(slice(None), index[wanted][0] - 1, rows)
         stream = {k.removeprefix("stream "): a for k, a in arrays.items() if "stream " in k}
-        kept.stream = Stream(stream) if stream else None
+        kept.stream = RunningSummary(stream) if stream else None
         return facts["goal"]
 
     def load_chains(self, chains: Chains) -> None:
@@ -132,15 +146,28 @@ class Checkpoint:
         chains.rekey(self._saved)
         chains.restart(chains.frame.to_z(arrays["x"]))
 
-    def _facts(self, record: str) -> dict[str, Any]:
-        return (self.archive.get(f"{self.name}/{record}") or ({}, {}))[0]
-
-    def _write(self, records: dict[str, Record], drop: Any = (), wait: bool = True) -> bool:
+    def _write(
+        self, records: dict[str, Record], drop: Sequence[str] = (), wait: bool = True
+    ) -> bool:
         if not self.archive.wanted:
             return False
         if not self._described:
-            about = {"settings": self._settings, "plan": self.plan} | self._fingerprint.facts
+            about = {
+                "settings": self._settings,
+                "plan": asdict(self.plan),
+            } | self._fingerprint.facts
             records = records | {f"{self.name}/about": (about, {})}
         (self.archive.put if wait else self.archive.begin_put)(records, drop)
         self._described = True
         return True
+
+
+def _settings(options: Options) -> dict[str, Json]:
+    """Those that must be the same in every call."""
+    sampler, names = options.sampler, ("warmup", "chains", "keep", "precision")
+    settings = {name: getattr(options, name) for name in names}
+    return (
+        settings
+        | {"sampler": sampler and type(sampler).__name__}
+        | (vars(sampler) if sampler else {})
+    )

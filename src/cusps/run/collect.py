@@ -3,19 +3,16 @@
 import math
 from dataclasses import dataclass
 
-import psutil
-
+from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
 from cusps.chains.clock import Clock, OutOfTime
-from cusps.chains.sheet import Draws
 from cusps.run.checkpoint import Checkpoint
 from cusps.run.diagnostics import Verdict
 from cusps.run.judge import Judge
-from cusps.run.kept import Kept
+from cusps.run.kept import KeptDraws
+from cusps.run.plan import AMPLE_NUMBERS, FIRST_LOOK
 
 INTERRUPTED = "it was interrupted"
-AMPLE_NUMBERS = 10**8  # Past this, keep little more than the ESS needs.
-FIRST_LOOK = 256  # draws a chain
 
 
 def out_of_time(clock: Clock) -> str:
@@ -23,27 +20,12 @@ def out_of_time(clock: Clock) -> str:
     return f"it reached {whose}max_seconds={clock.seconds:g}"
 
 
-def room_for_draws(chains: int, size: int, needed: int | None, advice: str = "") -> int:
-    """How many draws a chain fit in memory. It is an error if `needed` do not."""
-    per_draw, available = 8 * chains * (size + 4), psutil.virtual_memory().available
-    # A run of open length holds its draws twice while it makes room for more.
-    room = int(0.8 * available / per_draw / (1 if needed else 2))
-    needed = needed or FIRST_LOOK
-    if needed > room:
-        raise MemoryError(
-            f"{chains:,} chains of {needed:,} draws of {size:,} numbers need "
-            f"{needed * per_draw / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is free. Ask for "
-            f"fewer draws or chains{advice}"
-        )
-    return room
-
-
 @dataclass
 class Collector:
     """`goal` is the iteration at which a run of open length will next be judged."""
 
     chains: Chains
-    kept: Kept
+    kept: KeptDraws
     checkpoint: Checkpoint | None
     goal: int = 0
     stopped_by: str | None = None
@@ -56,7 +38,7 @@ class Collector:
             if checkpoint:
                 checkpoint.spill(lanes, before, piece)
 
-        clock = chains.workers.clock
+        clock = chains.context.clock
         while kept.done < goal:
             if len(kept) and clock.left <= 0:
                 self.stopped_by = out_of_time(clock)
@@ -79,7 +61,7 @@ class Collector:
 
         Slow chains are thinned on the way, so memory follows `ess` and not the length of the run.
         """
-        kept, count, ess = self.kept, self.chains.count, judge.ess * judge.margin
+        kept, count, ess = self.kept, self.chains.count, judge.wanted
         least, numbers = math.ceil(ess / count), self.chains.frame.centre.size
         first = max(FIRST_LOOK, math.ceil(2 * ess / count), judge.length or 0)
         ample = min(max(4096, 16 * least), AMPLE_NUMBERS // (numbers * count))

@@ -4,15 +4,15 @@ import math
 import warnings
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from cusps.chains.workers import Workers
-from cusps.tuning.burn_in import spread_ratio
+from cusps.accuracy.r_hat import split_r_hat
+from cusps.chains.clock import Clock
+from cusps.chains.threads import in_parallel
 
-R_HAT_LIMIT = 1.01
-_SUSPECTS = 4
+R_HAT_LIMIT = 1.01  # as Vehtari and others advise
+_SUSPECTS = 4  # coordinates that are measured first, since most early verdicts fail on them
 _NUMBERS_AT_A_TIME = 2**21  # The clock is looked at between them.
 
 
@@ -37,14 +37,16 @@ class Verdict:
         return self.shortfall <= 1 and self.complete and not self.settling
 
 
-def worst_of(ess: Any, r_hat: Any, wanted: float, shortfalls: Any = None) -> Verdict:
+def worst_of(
+    ess: np.ndarray, r_hat: np.ndarray, wanted: float, shortfalls: np.ndarray | None = None
+) -> Verdict:
     if shortfalls is None:
         shortfalls = np.maximum(wanted / np.maximum(ess, 1e-9), (r_hat - 1) / (R_HAT_LIMIT - 1))
     figures = float(ess.min()), float(r_hat.max())
     return Verdict(*figures, wanted, int(shortfalls.argmax()), float(shortfalls.max()))
 
 
-def diagnose(x: np.ndarray, wanted: float, workers: Workers, final: bool = True) -> Verdict:
+def diagnose(x: np.ndarray, wanted: float, clock: Clock, final: bool = True) -> Verdict:
     """Judge draws of shape (chain, draw, coordinate).
 
     The coordinates whose chains agree least go first. Unless the verdict is `final`, the rest are
@@ -52,14 +54,14 @@ def diagnose(x: np.ndarray, wanted: float, workers: Workers, final: bool = True)
     """
     if x.shape[1] < 8:
         return Verdict(0.0, math.inf, wanted, 0, math.inf)
-    order = np.argsort(-spread_ratio(x[:, :: max(x.shape[1] // 256, 1)]))
+    order = np.argsort(-split_r_hat(x[:, :: max(x.shape[1] // 256, 1)]))
     block, found = max(_NUMBERS_AT_A_TIME // x[..., 0].size, _SUSPECTS), []
     for coordinates in np.split(order, range(_SUSPECTS, len(order), block)):
-        found += measure_each([x[:, :, j] for j in coordinates], workers)
+        found += measure_each([x[:, :, j] for j in coordinates])
         ess, r_hat = np.transpose(found)
         verdict = worst_of(ess, r_hat, wanted)
         # The verdict is worth a second past the grace that the chains have.
-        if not (final or verdict.converged) or not workers.clock.allows(-1):
+        if not (final or verdict.converged) or not clock.allows(-1):
             break
     return replace(verdict, coordinate=order[verdict.coordinate], complete=len(found) == len(order))
 
@@ -71,10 +73,10 @@ def is_settling(x: np.ndarray) -> bool:
     return x.shape[1] >= 8 and bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
 
 
-def measure_each(coordinates: list[np.ndarray], workers: Workers) -> list[tuple[float, float]]:
+def measure_each(coordinates: list[np.ndarray]) -> list[tuple[float, float]]:
     # ArviZ silences all warnings for a moment, which threads that overlap would make permanent.
     with warnings.catch_warnings():
-        return workers.map(measure, coordinates)
+        return in_parallel(measure, coordinates)
 
 
 def measure(draws: np.ndarray) -> tuple[float, float]:
@@ -95,9 +97,7 @@ def measure(draws: np.ndarray) -> tuple[float, float]:
     folded = _normal_scores(distances[outwards], order[outwards]).reshape(draws.shape)
     tails = draws <= low, draws <= high
     ess = array_stats.ess(np.array([scores, *tails]), method="mean").min()
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = array_stats.rhat(np.array([scores, folded]), method="split").max()
-    return float(ess), math.inf if math.isnan(r_hat) else float(r_hat)
+    return float(ess), float(max(split_r_hat(scores), split_r_hat(folded)))
 
 
 def sorted_quantiles(rising: np.ndarray, levels: list[float]) -> np.ndarray:

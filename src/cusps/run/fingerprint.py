@@ -9,46 +9,52 @@ from collections import Counter
 from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from cusps import precision
+from cusps.bridges.function import Potential
 from cusps.chains.archive import Record
-from cusps.chains.compiler import Placed, compiled
+from cusps.chains.compiler import OnDevices, compiled
 from cusps.chains.journal import same_marks
-from cusps.targets.constraint import Constraint
-from cusps.targets.function import Potential
-from cusps.targets.shape import starts_of
-from cusps.targets.target import Target, total
-from cusps.targets.term import Term
-from cusps.targets.traced import numbers_of
-from cusps.tuning.problem import Problem
+from cusps.posterior import Posterior, starts_of
+from cusps.terms.constraint import Constraint
+from cusps.terms.target import Part, total
+from cusps.terms.term import Term
+from cusps.tracing import numbers_of
+from cusps.types import Json
 
 _TRANSLATORS = "jax", "numpyro", "pymc", "pytensor"  # Their releases write a function differently.
 _VISITED = 16  # chains
 
 
 class Fingerprint:
-    def __init__(self, target: Target, problem: Problem, init: Any) -> None:
-        if problem.model:
-            target, init = problem.model.part(1), problem.model.start
-        self._target, self._problem, self._init = target, problem, init
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior, self._target = posterior, posterior.written
+        priors = [
+            [prior.name, prior.shape, prior.rate, power]
+            for part in self._target.parts
+            for prior, power in part.unknowns
+        ]
+        beta = posterior.inverse_temperature
+        self.settings = {"inverse_temperature": beta, "the unknown weights": priors}
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
-        shape, starts = starts_of(self._target, self._init)
+    def facts(self) -> dict[str, Json]:
+        shape, starts = starts_of(self._target, self.posterior.init)
         centre = np.zeros(math.prod(shape)) if starts is None else starts[0]
         start = 0.0 if starts is None else np.abs(starts).ravel() @ (2 + _pattern(starts.size))
         with precision.chosen(True):
             bound = [part.bind(shape) for part in self._target.parts]
-            arguments = Placed((bound, centre)).on()
+            arguments = OnDevices((bound, centre)).on()
             probes = compiled(_probe, (), *arguments)(*arguments)
         probed = np.concatenate([np.ravel(found) for found in probes])
-        functions = [part for part in bound if isinstance(part, Potential)]
-        numbers = [a for f in functions for a in (*f.data, *f.program.constants())]
+        functions = [
+            (p.data, p.program.run) for p in bound if isinstance(p, Potential) and p.program
+        ]
+        numbers = [array for data, run in functions for array in (*data, *run.constants())]
         return {
             "fingerprint": [*map(float, shape), float(start), *probed.tolist()],
             "names": [[name, list(own)] for name, own in getattr(shape, "shapes", {}).items()],
@@ -56,7 +62,7 @@ class Fingerprint:
             "data": [mark for part in self._target.parts for mark in _data_of(part)],
             # In no order, since PyMC's may change from one process to the next.
             "constants": sorted(_mark(numbers_of(array)) for array in numbers),
-            "operations": Counter(name for f in functions for name in f.program.operations()),
+            "operations": Counter(name for _, run in functions for name in run.operations),
             "translators": _translators() if functions else [],
         }
 
@@ -65,25 +71,23 @@ class Fingerprint:
         functions = any(isinstance(part, Potential) for part in self._target.parts)
         if not (functions and precision.DOUBLE.get()):
             return []
-        arguments = self._placed.on(), x[:_VISITED].T
+        arguments = self._placed.on(), x[:_VISITED, : self.posterior.x_size].T
         return [_mark(np.asarray(a)) for a in compiled(total, (), *arguments)(*arguments)]
 
-    def matches(self, stored: dict[str, Any], state: Record | None) -> bool:
-        """Format 1 has only the first of the facts."""
+    def matches(self, stored: dict[str, Json], state: Record | None) -> bool:
         own = self.facts
-        stored = own | stored
         lists, exact = ["fingerprint", "data"], ["names", "unknowns"]
         if stored["translators"] == own["translators"]:
             lists, exact = [*lists, "constants"], [*exact, "operations"]
         same = all(same_marks(stored[name], own[name]) for name in lists)
         if not (same and all(stored[name] == own[name] for name in exact)):
             return False
-        visited = state[0].get("visited") if state else None
+        visited = state[0]["visited"] if state else None
         return not (state and visited) or np.allclose(visited, self.at(state[1]["x"]), 1e-9, 0)
 
     @cached_property
-    def _placed(self) -> Placed:
-        return Placed(self._problem.parts)
+    def _placed(self) -> OnDevices[list[Part]]:
+        return OnDevices(self.posterior.parts)
 
 
 def _translators() -> list[str]:
@@ -94,7 +98,7 @@ def _translators() -> list[str]:
     return found
 
 
-def _data_of(part: Any) -> list[float]:
+def _data_of(part: Part) -> list[float]:
     """Far from a kink, no probe tells one offset from another with the same sum."""
     if isinstance(part, Constraint):
         return [_mark(part.lower), _mark(part.upper)]
@@ -115,13 +119,13 @@ def _pattern(size: int) -> np.ndarray:
     return np.sin(1 + 2.4 * np.arange(size))
 
 
-def _probe(parts: list[Any], centre: jax.Array) -> list[jax.Array]:
+def _probe(parts: list[Part], centre: jax.Array) -> list[jax.Array]:
     def mark(array: jax.Array) -> jax.Array:
         """A sum without cancellation that depends on the order and the signs."""
         array = jnp.nan_to_num(array.ravel(), posinf=0, neginf=0)
         return (jnp.abs(array) + array / 2) @ (2 + _pattern(array.size))
 
-    def at(part: Any, distance: jax.Array) -> jax.Array:
+    def at(part: Part, distance: jax.Array) -> jax.Array:
         x = (centre + distance * _pattern(centre.size))[:, None]
         if isinstance(part, Constraint):
             r = part.operator.apply(x)[:, 0]

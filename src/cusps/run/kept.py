@@ -4,31 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cusps.chains.sheet import Draws, Sheet, every
-from cusps.chains.workers import Workers
-from cusps.run.streamed import Stream
+from cusps.chains.buffer import DrawBuffer, Draws, every
+from cusps.run.streamed import RunningSummary
 
 
 @dataclass
-class Kept:
+class KeptDraws:
     """The last of every `thin` iterations out of `done`, as x. `dropped` more came before those.
 
     With `most`, no more than that many draws a chain are held, and a `stream` summarises them all.
     """
 
-    sheet: Sheet
+    buffer: DrawBuffer
     most: int | None
     dropped: int = 0
     done: int = 0
     thin: int = 1
-    stream: Stream | None = None
+    stream: RunningSummary | None = None
 
     def __len__(self) -> int:
         return self.done // self.thin
 
     @property
     def draws(self) -> Draws:
-        return self.sheet.read(slice(len(self)))
+        return self.buffer.read(slice(len(self)))
 
     @property
     def stride(self) -> int:
@@ -38,18 +37,18 @@ class Kept:
     def make_room(self, goal: int) -> int:
         """Prepare for iterations up to `goal`; return how far there is room for now."""
         if self.most and len(self) == self.most:
-            self.stream = self.stream or Stream.beginning_with(self.draws["position"])
+            self.stream = self.stream or RunningSummary.beginning_with(self.draws["position"])
             self.halve()
         length = self.most or goal // self.thin
-        if length > self.sheet.length:
-            self.sheet = self.sheet.remade(slice(len(self)), length)
+        if length > self.buffer.length:
+            self.buffer = self.buffer.remade(slice(len(self)), length)
         return min(goal, self.most * self.thin) if self.most else goal
 
     def take(self, chains: slice, before: int, piece: Draws) -> None:
         if self.stream:
             self.stream.add(chains, before, piece["position"])
         step = self.thin // self.stride
-        self.sheet.put(chains, before // step, every(step, before, piece))
+        self.buffer.put(chains, before // step, every(step, before, piece))
 
     def halve(self) -> None:
         for rows in self.draws.values():
@@ -59,11 +58,11 @@ class Kept:
 
     def drop_first_half(self) -> None:
         half = len(self) // 2
-        self.sheet = self.sheet.remade(slice(half, len(self)), len(self))
+        self.buffer = self.buffer.remade(slice(half, len(self)), len(self))
         self.dropped, self.done = self.dropped + half * self.thin, self.done - half * self.thin
 
-    def summary(self, workers: Workers) -> np.ndarray | None:
+    def summary(self) -> np.ndarray | None:
         if not self.most:
             return None
-        stream = self.stream or Stream.beginning_with(self.draws["position"])
-        return stream.table(self.done, workers)
+        stream = self.stream or RunningSummary.beginning_with(self.draws["position"])
+        return stream.table(self.done)

@@ -1,24 +1,28 @@
 """`cusps.kernel`: a tuned sampler for someone else's loop."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cusps import checks, precision
-from cusps.chains.workers import open_workers
-from cusps.samplers.base import Sampler
-from cusps.targets.named import Named
-from cusps.targets.target import Target, as_target
-from cusps.tuning.choice import TUNERS, check_fit, choose, default_chains
-from cusps.tuning.problem import Problem, make_problem
+from cusps.chains.context import Context, random_stream
+from cusps.chains.threads import ONE_BLAS_THREAD
+from cusps.geometry.energy import Energy
+from cusps.operators.named import NamedShape
+from cusps.posterior import Posterior, bind
+from cusps.samplers.base import Kernel
+from cusps.terms.target import Target
+from cusps.tuning.base import Sampler, Warmup
+from cusps.tuning.choice import choose, default_chains
+from cusps.types import Point, Tree
 
 
 class State(NamedTuple):
-    position: Any  # x
-    inner: Any
+    position: Tree  # x
+    inner: Tree
 
 
 class Algorithm(NamedTuple):
@@ -32,7 +36,7 @@ def kernel(
     target: Target,
     sampler: Sampler | None = None,
     *,
-    init: Any = None,
+    init: Point | None = None,
     warmup: int | None = None,
     inverse_temperature: float = 1.0,
     seed: int | None = None,
@@ -42,36 +46,35 @@ def kernel(
     Both functions are pure, so they work under `jit` and `vmap`. They compute in the precision
     that JAX has at this call.
     """
-    target = as_target(target)
-    if sampler is not None:
-        check_fit(target, sampler)
     warmup = None if warmup is None else checks.count("warmup", warmup, least=0)
-    with precision.chosen(jnp.result_type(float) == jnp.float64), open_workers(seed) as workers:
-        problem = make_problem(target, workers, init, None, inverse_temperature)
-        sampler = sampler or choose(target, problem)
-        if problem.init is None or len(problem.init) == 1:
-            problem = replace(problem, chains=default_chains(sampler, problem))
-        tuned = TUNERS[type(sampler)](sampler, replace(problem, warmup=warmup))
-        if tuned.fault:
-            raise ValueError(f"tuning failed: {tuned.fault}")
+    with precision.chosen(precision.of_jax()), ONE_BLAS_THREAD:
+        posterior, context = (
+            bind(target, init, None, inverse_temperature),
+            Context(random_stream(seed)),
+        )
+        sampler = choose(sampler, posterior)
+        tuned = sampler.tune(Warmup(posterior, context, default_chains(sampler, posterior), warmup))
+    if tuned.findings.fault:
+        raise ValueError(f"tuning failed: {tuned.findings.fault}")
     chains = tuned.chains
-    logs = chains.frame.to_x(chains.position)[0, problem.size - len(problem.unknowns) :]
-    return _algorithm(problem, logs, *jax.tree.map(jnp.asarray, (chains.kernel, chains.energy)))
+    logs = chains.frame.to_x(chains.position)[0, posterior.x_size :]
+    return _algorithm(posterior, logs, *jax.tree.map(jnp.asarray, (chains.kernel, chains.energy)))
 
 
-def _algorithm(problem: Problem, logs: Any, inner: Any, energy: Any) -> Algorithm:
+def _algorithm(posterior: Posterior, logs: np.ndarray, inner: Kernel, energy: Energy) -> Algorithm:
     """`logs` is where the unknown weights start."""
-    shape, plane, size = problem.shape, problem.plane, energy.frame.centre.size
-    basis = plane.basis.toarray() if plane else None
+    shape, plane, size = posterior.shape, posterior.plane, energy.frame.centre.size
+    basis = plane and plane.basis.toarray()
 
-    def wrap(state: Any) -> State:
+    def wrap(state: Tree) -> State:
         x = energy.frame.to_x(state.position[:, 0])[: size - len(logs)]
         x = plane.origin + basis @ x if plane else x
-        return State(shape.split(x) if isinstance(shape, Named) else x.reshape(shape), state)
+        return State(shape.split(x) if isinstance(shape, NamedShape) else x.reshape(shape), state)
 
-    def init(position: Any, rng_key: Any = None) -> State:
-        named = isinstance(shape, Named)
-        x = shape.join("position", position, jnp) if named else jnp.asarray(position, float)  # type: ignore[attr-defined]
+    def init(position: Tree, rng_key: object = None) -> State:
+        if isinstance(shape, NamedShape):
+            position = shape.join("position", position, jnp)
+        x = jnp.asarray(position, float)
         if x.shape != shape:
             raise ValueError(f"position has shape {x.shape}, but the target needs {shape}")
         x = jnp.concatenate([x.ravel()[plane.free] if plane else x.ravel(), logs])
@@ -80,7 +83,7 @@ def _algorithm(problem: Problem, logs: Any, inner: Any, energy: Any) -> Algorith
         z += jnp.where(jnp.isfinite(energy(z)[1]).all(), 0, 1e-6)
         return wrap(jax.tree.map(jnp.asarray, inner.start(z, *energy(z))))
 
-    def once(key: jax.Array, state: Any) -> Any:
+    def once(key: jax.Array, state: Tree) -> Tree:
         key, own = jax.random.split(key)
         noise = jax.tree.map(lambda a: a[0], inner.noise(own, 1, size, 1))
         return key, *inner.step(energy, state, noise)

@@ -2,7 +2,10 @@
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _QUIET_SECONDS = 2.0
 
@@ -14,7 +17,7 @@ class Progress:
         wanted = (sys.stderr is not None and sys.stderr.isatty()) if show is None else show
         pause = 0.0 if show else _QUIET_SECONDS
         self._due = time.monotonic() + pause if wanted else float("inf")
-        self._bar: Any = None
+        self._bar: rich.progress.Progress | None = None
         self.phase("warming up", None)
 
     def phase(self, description: str, total: int | None) -> None:
@@ -24,8 +27,7 @@ class Progress:
         self._done += iterations
         if time.monotonic() < self._due:
             return
-        if self._bar is None:
-            self._open()
+        self._bar = self._bar or self._open()
         self._bar.update(
             self._task, description=self._description, total=self._total, completed=self._done
         )
@@ -34,15 +36,16 @@ class Progress:
         if self._bar is not None:
             self._bar.stop()
 
-    def _open(self) -> None:
+    def _open(self) -> "rich.progress.Progress":
         from rich import console, progress
 
-        self._bar = progress.Progress(
+        bar = progress.Progress(
             "{task.description}",
             progress.BarColumn(),
             "{task.completed:,.0f} iterations",
             progress.TimeElapsedColumn(),
             console=console.Console(stderr=True),
         )
-        self._task = self._bar.add_task(self._description, total=None)
-        self._bar.start()
+        self._task = bar.add_task(self._description, total=None)
+        bar.start()
+        return bar

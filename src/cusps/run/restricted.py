@@ -3,22 +3,24 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cusps import checks
+from cusps.bridges.function import Potential
 from cusps.chains.chains import Chains
-from cusps.chains.workers import open_workers
+from cusps.chains.context import Context, random_stream
+from cusps.chains.threads import ONE_BLAS_THREAD
 from cusps.errors import DivergenceError
-from cusps.run.collect import room_for_draws
+from cusps.geometry.frame import Frame
+from cusps.posterior import bind
+from cusps.run.plan import room_for_draws
 from cusps.samplers.clipped_gradient import RestrictedGaussian, check_bound
-from cusps.targets.energy import Energy
-from cusps.targets.frame import Frame
-from cusps.targets.function import Potential
-from cusps.targets.target import off_kinks
+from cusps.terms.target import off_kinks
+from cusps.types import Tree
 
-_MOST_ATTEMPTS = 1e10
+_MOST_ATTEMPTS = 1e10  # hours of work
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,12 @@ class RestrictedDraws:
 
 
 def restricted_gaussian(
-    grad: Callable[[Any], Any],
-    x0: Any,
+    grad: Callable[[Tree], Tree],
+    x0: ArrayLike,
     *,
     eta: float,
     bound: float = 1.0,
-    x_plus: Any = None,
+    x_plus: ArrayLike | None = None,
     size: int = 1,
     seed: int | None = None,
     numpy: bool = False,
@@ -63,13 +65,12 @@ def restricted_gaussian(
         )
     lanes = 1 if size < 64 else 16 if size < 4096 else 128
     room_for_draws(lanes, x0.size, -(-size // lanes))
-    potential = Potential(grad=grad, numpy=numpy)
-    potential.try_at(x0, x0.shape)
-    energy = Energy([potential.bind(x0.shape)], Frame(np.zeros(x0.size), np.ones(x0.size)))
+    energy = bind(Potential(grad=grad, numpy=numpy), x0).energy(Frame.shifted(np.zeros(x0.size)))
     column = x0.reshape(-1, 1)
 
-    with open_workers(seed) as workers:
-        chains = Chains(workers, RestrictedGaussian(column, column, eta, bound), energy, lanes)
+    with ONE_BLAS_THREAD:
+        kernel = RestrictedGaussian(column, column, eta, bound)
+        chains = Chains(Context(random_stream(seed)), kernel, energy, lanes)
 
         def gradient(x: np.ndarray) -> np.ndarray:
             rows = off_kinks(x.reshape(1, -1), lambda rows: chains.evaluate(rows)[1][:1])
@@ -91,11 +92,9 @@ def restricted_gaussian(
             "finite gradient everywhere"
         )
     flat = {name: rows.reshape(-1, *rows.shape[2:])[:size] for name, rows in draws.items()}
-    counts = (
-        flat[name].astype(int) for name in ("attempts", "queries", "gradient_calls", "clipped")
-    )
-    centre = x0 - eta * slope.reshape(x0.shape)
-    return RestrictedDraws(flat["position"].reshape(size, *x0.shape), *counts, centre=centre)  # type: ignore[misc]
+    names = "attempts", "queries", "gradient_calls", "clipped"
+    x, centre = flat["position"].reshape(size, *x0.shape), x0 - eta * slope.reshape(x0.shape)
+    return RestrictedDraws(x, centre=centre, **{name: flat[name].astype(int) for name in names})
 
 
 def _mode(gradient: Callable[[np.ndarray], np.ndarray], x0: np.ndarray, eta: float) -> np.ndarray:

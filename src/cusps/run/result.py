@@ -1,22 +1,42 @@
 """Turn collected draws into a DataTree in ArviZ's schema, and a verdict into words."""
 
 import math
+import warnings
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
-from cusps.chains.workers import Workers
+from cusps.errors import BiasWarning, ConvergenceWarning, CuspsWarning
 from cusps.run.checkpoint import Checkpoint
+from cusps.run.collect import INTERRUPTED
 from cusps.run.diagnostics import R_HAT_LIMIT, Verdict
-from cusps.run.judge import spaced
-from cusps.run.kept import Kept
+from cusps.run.judge import Judge, spaced
+from cusps.run.kept import KeptDraws
 from cusps.run.streamed import STATISTICS
-from cusps.run.variables import Variables
+from cusps.tuning.base import Findings
+from cusps.types import Attrs
 
 if TYPE_CHECKING:
     import xarray
 
 
-def complaint(verdict: Verdict, draws: int, stopped_by: str | None) -> str | None:
+class Result(NamedTuple):
+    trace: "xarray.DataTree"
+    warnings: list[CuspsWarning]
+
+    def warned(self, stacklevel: int) -> "xarray.DataTree":
+        """The trace, after its warnings have gone out."""
+        for warning in self.warnings:
+            warnings.warn(warning, stacklevel=stacklevel + 1)
+        return self.trace
+
+
+def of_verdict(verdict: Verdict, kept: KeptDraws, stopped_by: str | None = None) -> Findings:
+    attrs: Attrs = {"ess": verdict.ess, "r_hat": verdict.r_hat, "thin": kept.thin}
+    attrs["interrupted"] = int(stopped_by == INTERRUPTED)
+    return Findings(attrs, _complaint(verdict, kept.done, stopped_by))
+
+
+def _complaint(verdict: Verdict, draws: int, stopped_by: str | None) -> str | None:
     """Why the draws should not be trusted and what to do, or None if they can be."""
     if verdict.converged:
         return None
@@ -48,28 +68,30 @@ def complaint(verdict: Verdict, draws: int, stopped_by: str | None) -> str | Non
     return f"{found}.{ended} {advice}"
 
 
-def to_datatree(
-    kept: Kept,
-    variables: Variables,
-    attrs: dict[str, Any],
-    checkpoint: Checkpoint | None,
-    workers: Workers,
-    length: int | None,
-) -> "xarray.DataTree":
+def make_result(findings: Findings, judge: Judge, checkpoint: Checkpoint | None) -> Result:
     import xarray
 
-    stats = {name: rows[:, spaced(len(kept), length)] for name, rows in kept.draws.items()}
+    kept, variables, fault = judge.kept, judge.variables, findings.fault
+    problem = f"{fault[0].upper()}{fault[1:]}." if fault else ""
+    attrs = findings.attrs | {"converged": int(not fault), "problem": problem}
+    stats = {name: rows[:, spaced(len(kept), judge.length)] for name, rows in kept.draws.items()}
     posterior = variables.posterior(stats.pop("position"))
     leading = {name: posterior[name].values for name in ("chain", "draw")}
     groups = {"posterior": posterior, "sample_stats": variables.dataset(stats, leading)}
-    if checkpoint and checkpoint.plan["spill"] and checkpoint.state_saved:
+    if checkpoint and checkpoint.plan.spill and checkpoint.state_saved:
         path = checkpoint.draws_path
         groups = {"posterior": variables.on_disk(path, checkpoint.spilled(), posterior, kept.done)}
         attrs = attrs | {"thin": 1, "file": str(path)}
-    if not variables.mapped and (table := kept.summary(workers)) is not None:
+    if not variables.mapped and (table := kept.summary()) is not None:
         groups["summary"] = variables.dataset(
             variables.of_x(table), {"statistic": list(STATISTICS)}
         )
     for group in groups.values():
         group.attrs = {"inference_library": "cusps", "inference_library_version": version("cusps")}
-    return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attrs), **groups})
+    texts = [
+        (ConvergenceWarning, fault and f"Not converged: {fault}."),
+        (ConvergenceWarning, findings.note),
+        (BiasWarning, findings.bias and f"Biased: {findings.bias}."),
+    ]
+    trace = xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attrs), **groups})
+    return Result(trace, [kind(text) for kind, text in texts if text])

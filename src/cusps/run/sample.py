@@ -1,13 +1,13 @@
 """`cusps.sample`."""
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from cusps.run.driver import drive, warn
-from cusps.run.options import Options
-from cusps.samplers.base import Sampler
-from cusps.targets.target import Target, as_target
+from cusps.run.driver import drive
+from cusps.run.options import Options, open_run
+from cusps.terms.target import Target, as_target
+from cusps.tuning.base import Sampler
+from cusps.types import Coords, Dims, Point
 
 if TYPE_CHECKING:
     import xarray
@@ -17,7 +17,7 @@ def sample(
     target: Target,
     sampler: Sampler | None = None,
     *,
-    init: Any = None,
+    init: Point | None = None,
     draws: int | None = None,
     warmup: int | None = None,
     chains: int | None = None,
@@ -27,10 +27,10 @@ def sample(
     progress: bool | None = None,
     max_seconds: float | None = None,
     keep: int | None = None,
-    dims: Mapping[str, Any] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    dims: Dims | None = None,
+    coords: Coords | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    executor: Any = None,
+    executor: object = None,
     precision: Literal["double", "single"] = "double",
 ) -> "xarray.DataTree":
     """Draw from the density proportional to exp(-inverse_temperature * U).
@@ -63,7 +63,7 @@ def sample(
     """
     given = dict(locals())
     target = as_target(given.pop("target"))
-    with Options(**given).opened() as options:
-        trace, notes = drive(target, options)
-    warn(notes, stacklevel=2)
-    return trace
+    options = Options(**given)
+    with open_run(options, options.start_clock()) as run:
+        result = drive(target, run)
+    return result.warned(stacklevel=2)

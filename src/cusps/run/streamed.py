@@ -8,11 +8,11 @@ a histogram whose bins widen away from the centre.
 import math
 import threading
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from cusps.chains.workers import Workers
+from cusps.accuracy.r_hat import r_hat_of_halves
+from cusps.chains.threads import in_parallel
 from cusps.run.diagnostics import R_HAT_LIMIT, Verdict, worst_of
 
 LEVELS = 0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975
@@ -22,15 +22,12 @@ _BLOCK = 2**13  # coordinates at a time
 _MANY = 100  # coordinates; for fewer it is cheap to run until even the unluckiest passes
 
 
-class Stream:
+class RunningSummary:
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
-        # A checkpoint may lack these two. Infinite jumps put no bound on the ESS.
-        unknown = {"jumps": np.full_like(arrays["higher"][:, :1], np.inf)}
-        unknown["last"] = np.zeros_like(arrays["higher"][:, 0])
-        self.arrays, self._lock = unknown | arrays, threading.Lock()
+        self.arrays, self._lock = arrays, threading.Lock()
 
     @classmethod
-    def beginning_with(cls, x: np.ndarray) -> "Stream":
+    def beginning_with(cls, x: np.ndarray) -> "RunningSummary":
         """The first draws, of shape (chain, draw, coordinate), also set the centre and scale."""
         chains, _, size = x.shape
         centre = x.mean((0, 1))
@@ -75,16 +72,16 @@ class Stream:
                 terms.sum(0, out=total)
             before += now.shape[1]
 
-    def table(self, draws: int, workers: Workers) -> np.ndarray:
+    def table(self, draws: int) -> np.ndarray:
         """One row for each of `STATISTICS`."""
 
         def block(part: slice) -> np.ndarray:
             moments = self._moments(draws, part)
             return np.vstack([moments[:2], self._quantiles(part), moments[2:4].min(0), moments[4]])
 
-        return np.hstack(workers.map(block, self._blocks()))
+        return np.hstack(in_parallel(block, self._blocks()))
 
-    def verdict(self, draws: int, wanted: float, workers: Workers, which: Any) -> Verdict:
+    def verdict(self, draws: int, wanted: float, which: np.ndarray) -> Verdict:
         """The figures are the worst measured. But each rests on a few dozen batches, so of very
         many coordinates some look poor though they mix well.
 
@@ -93,7 +90,7 @@ class Stream:
         """
         from scipy.special import chdtri
 
-        moments = np.hstack(workers.map(lambda part: self._moments(draws, part), self._blocks()))
+        moments = np.hstack(in_parallel(lambda part: self._moments(draws, part), self._blocks()))
         *_, ess, bound, r_hat = moments[:, which]
         plain = worst_of(np.minimum(ess, bound), r_hat, wanted)
         if ess.size <= _MANY or math.isinf(plain.r_hat):
@@ -153,14 +150,14 @@ class Stream:
         halves = np.vstack([batches[:, :cut].sum(1), batches[:, cut:].sum(1)])
         half_means, half_squares = np.moveaxis(halves, 1, 0) / counts
         with np.errstate(divide="ignore", invalid="ignore"):
-            ess: Any = np.minimum(
+            ess = np.minimum(
                 variance / means.var((0, 1), ddof=1),
                 kurtic / (squares - 2 * mean * means).var((0, 1), ddof=1),
             )
             jump = self.arrays["jumps"][:, 0, part].mean(0) / (draws - 1)
             bound = np.where(jump < 4 * variance, total * jump / (4 * variance - jump), np.inf)
             within = half_squares - half_means**2
-            r_hat = np.sqrt((1 - 2 / draws) * (1 + half_means.var(0, ddof=1) / within.mean(0)))
+            r_hat = r_hat_of_halves(half_means, within, draws / 2)
         stuck = ~(within > 1e-14 * half_squares).all(0)
         ess, r_hat = np.where(stuck, 0, ess * total / length), np.where(stuck, np.inf, r_hat)
         return np.array([*moments, ess, bound, r_hat])

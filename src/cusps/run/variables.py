@@ -3,52 +3,53 @@
 import io
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
 
 from cusps import precision
-from cusps.chains.compiler import Placed, compiled
+from cusps.bridges.foreign import ForeignModel
+from cusps.chains.compiler import OnDevices, compiled
 from cusps.files import replacing
-from cusps.targets.foreign import Model
-from cusps.targets.named import Named
-from cusps.targets.operators import Shape
-from cusps.targets.traced import Traced, trace
-from cusps.tuning.problem import Problem
+from cusps.operators.named import NamedShape
+from cusps.posterior import Posterior
+from cusps.tracing import TracedFunction, trace
+from cusps.types import Array, Coords, Dims, Shape
 
 if TYPE_CHECKING:
     import xarray
 
-_BLOCK_DRAWS, _BLOCK_NUMBERS = 4096, 2**22
+_BLOCK_DRAWS, _BLOCK_NUMBERS = 4096, 2**22  # at most, in one call of a model's own map
 
 
 class Variables:
-    """`numbers` is how many a draw takes in the result, besides its position."""
+    """`numbers` is how many a draw takes, as a position and in the result."""
 
-    def __init__(self, problem: Problem, dims: Any = None, coords: Any = None) -> None:
-        self._problem, model, shape = problem, problem.model, problem.shape
-        self._size, self.mapped = problem.size - len(problem.unknowns), bool(problem.plane or model)
+    def __init__(self, posterior: Posterior, dims: Dims | None, coords: Coords | None) -> None:
+        self._posterior, model, shape = posterior, posterior.model, posterior.shape
+        self._size, self.mapped = posterior.x_size, bool(posterior.plane or model)
         self._own_dims, self._own_coords = dict(dims or {}), dict(coords or {})
-        self._dims = (model.dims if model else {}) | self._own_dims
-        self._coords = (model.coords if model else {}) | self._own_coords
-        self._shapes = shape.shapes if isinstance(shape, Named) else {"x": shape}
-        self._judged, self.numbers = self._shapes, math.prod(shape) * bool(problem.plane)
+        self._dims = dict(model.dims if model else {}) | self._own_dims
+        self._coords = dict(model.coords if model else {}) | self._own_coords
+        self._shapes = shape.shapes if isinstance(shape, NamedShape) else {"x": shape}
+        self._judged, more = self._shapes, math.prod(shape) * bool(posterior.plane)
         self._constrained = _Constrained(model, shape) if model else None
         if model and self._constrained:
             self._judged = {name: self._constrained.shapes[name] for name in model.free}
-            self.numbers = self._constrained.numbers
-        if clash := self._shapes.keys() & set(problem.unknowns):
+            more = self._constrained.numbers
+        self.numbers = posterior.size + more
+        if clash := self._shapes.keys() & set(posterior.hyper.names):
             raise ValueError(f"{clash.pop()!r} names both a parameter and an unknown weight")
 
     def rehearse(self, on_disk: bool) -> None:
         """Make a result now, so that what cannot be one is refused before the run."""
         import xarray
 
-        problem = self._problem
-        point = np.zeros(problem.size) if problem.init is None else problem.init[0]
+        posterior = self._posterior
+        point = np.zeros(posterior.size) if posterior.starts is None else posterior.starts[0]
         trial = self.posterior(point[None, None])
         stray = {*map(_storable, self._own_dims)} - {*trial.data_vars}
         if stray := stray | ({*map(_storable, self._own_coords)} - {*trial.dims}):
@@ -59,11 +60,11 @@ class Variables:
 
     def name_of(self, coordinate: int, judged: bool = False) -> str:
         """Of a coordinate of the position, or of what `judged` makes of it."""
-        shapes, plane = self._judged if judged else self._shapes, self._problem.plane
+        shapes, plane = self._judged if judged else self._shapes, self._posterior.plane
         if plane and not judged:
-            beyond = math.prod(self._problem.shape) + np.arange(len(self._problem.unknowns))
+            beyond = math.prod(self._posterior.shape) + np.arange(len(self._posterior.hyper.names))
             coordinate = np.append(plane.free, beyond)[coordinate]
-        shapes = shapes | dict.fromkeys(self._problem.unknowns, ())
+        shapes = shapes | dict.fromkeys(self._posterior.hyper.names, ())
         for name, shape in shapes.items():  # noqa: B007
             if coordinate < math.prod(shape):
                 break
@@ -71,7 +72,9 @@ class Variables:
         index = ", ".join(map(str, np.unravel_index(coordinate, shape)))
         return f"{name}[{index}]" if index else name
 
-    def judged(self, position: np.ndarray, view: Callable[[Any], Any] | None) -> np.ndarray:
+    def judged(
+        self, position: np.ndarray, view: Callable[[np.ndarray], np.ndarray] | None
+    ) -> np.ndarray:
         """The sampled variables as they will be returned, side by side in the last axis."""
         if not (self.mapped or view or position.shape[2] > self._size):
             return position
@@ -88,16 +91,18 @@ class Variables:
     def _arrays(self, position: np.ndarray, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
         x, logs = position[..., : self._size], np.moveaxis(position[..., self._size :], -1, 0)
         arrays = self._constrained(x, names) if self._constrained else self.of_x(x)
-        return arrays | dict(zip(self._problem.unknowns, np.exp(logs), strict=False))
+        return arrays | dict(zip(self._posterior.hyper.names, np.exp(logs), strict=False))
 
     def of_x(self, position: np.ndarray) -> dict[str, np.ndarray]:
-        plane, shape, x = self._problem.plane, self._problem.shape, position[..., : self._size]
+        plane, shape, x = self._posterior.plane, self._posterior.shape, position[..., : self._size]
         x = plane.expand(x) if plane else x
         return (
-            shape.split(x) if isinstance(shape, Named) else {"x": x.reshape(x.shape[:-1] + shape)}
+            shape.split(x)
+            if isinstance(shape, NamedShape)
+            else {"x": x.reshape(x.shape[:-1] + shape)}
         )
 
-    def dataset(self, arrays: dict[str, Any], leading: dict[str, Any]) -> "xarray.Dataset":
+    def dataset(self, arrays: dict[str, np.ndarray], leading: Coords) -> "xarray.Dataset":
         import xarray
 
         variables, coords = {}, xarray.Coordinates(leading)
@@ -118,7 +123,11 @@ class Variables:
         return xarray.Dataset(variables, coords)
 
     def on_disk(
-        self, path: Path, pieces: Iterable[tuple[int, int, np.ndarray]], like: Any, draws: int
+        self,
+        path: Path,
+        pieces: Iterable[tuple[int, int, np.ndarray]],
+        like: "xarray.Dataset",
+        draws: int,
     ) -> "xarray.Dataset":
         """Write pieces of (first chain, first draw, positions) as netCDF, and open that lazily."""
         import h5netcdf
@@ -146,24 +155,26 @@ def _storable(name: str) -> str:
     return name.replace("/", ".")
 
 
-def _labels(dim: str, labels: Any) -> Any:
+def _labels(dim: str, labels: Collection[Hashable]) -> "xarray.Coordinates | dict[str, np.ndarray]":
     import pandas as pd
     import xarray
 
     if not isinstance(labels, pd.MultiIndex) and any(isinstance(a, tuple) for a in labels):
-        labels = pd.MultiIndex.from_tuples(labels)  # PyMC keeps only the tuples of one.
+        labels = pd.MultiIndex.from_tuples(
+            cast(list[tuple[Hashable, ...]], labels)
+        )  # PyMC keeps only the tuples of one.
     if not isinstance(labels, pd.MultiIndex):
         return {dim: np.asarray(labels)}
     names = [name or f"{dim}_level_{i}" for i, name in enumerate(labels.names)]
     return xarray.Coordinates.from_pandas_multiindex(labels.set_names(names), dim)
 
 
-def _levels(dataset: Any) -> dict[Any, list[str]]:
+def _levels(dataset: "xarray.Dataset") -> dict[Hashable, list[str]]:
     indexes = {dim: dataset.indexes[dim] for dim in dataset.dims}
-    return {dim: list(index.names) for dim, index in indexes.items() if index.nlevels > 1}
+    return {dim: list(map(str, index.names)) for dim, index in indexes.items() if index.nlevels > 1}
 
 
-def _without_levels(dataset: Any) -> Any:
+def _without_levels(dataset: "xarray.Dataset") -> "xarray.Dataset":
     """netCDF has no MultiIndex, so each level becomes a plain coordinate."""
     return dataset.reset_index(list(_levels(dataset)))
 
@@ -171,17 +182,18 @@ def _without_levels(dataset: Any) -> Any:
 class _Constrained:
     """A model's own variables at many points, in blocks of one length so that they compile once."""
 
-    def __init__(self, model: Model, shape: Any) -> None:
+    def __init__(self, model: ForeignModel, shape: Shape) -> None:
         self.shapes: dict[str, Shape] = {}
 
-        def constrain(x: jax.Array) -> list[Any]:
+        def constrain(x: jax.Array) -> list[jax.Array]:
+            assert isinstance(shape, NamedShape)
             found = model.constrain(shape.split(x))
             self.shapes.update({name: np.shape(array) for name, array in found.items()})
             return list(found.values())
 
         with precision.chosen(True):
             self._program, data = trace(constrain, shape)
-            self._data = Placed(data)
+            self._data = OnDevices(data)
         self.numbers = sum(map(math.prod, self.shapes.values()))
 
     def __call__(self, x: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -203,5 +215,5 @@ class _Constrained:
         return {n: results[n].reshape(x.shape[:2] + self.shapes[n]) for n in names or self.shapes}
 
 
-def _at_each(program: Traced, data: list[Any], rows: jax.Array) -> Any:
+def _at_each(program: TracedFunction, data: list[Array], rows: jax.Array) -> list[jax.Array]:
     return jax.vmap(program.run, (None, 0))(data, rows)

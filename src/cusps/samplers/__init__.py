@@ -1,1 +1,1 @@
-"""Markov kernels as pure JAX functions, each beside the public settings of its sampler."""
+"""Markov kernels as pure JAX functions, one a file."""

@@ -13,22 +13,23 @@ This is the first-order rejection sampling of Chen, Chewi, Daskalakis and Rakhli
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from cusps import checks
+from cusps.geometry.energy import Energy
 from cusps.samplers.base import Kernel, Stats
 from cusps.samplers.noise import standard_normal
-from cusps.targets.energy import Energy
 
-LARGEST_BOUND = 14.0
+LARGEST_BOUND = 14.0  # A draw then takes a million attempts.
+_Noise = tuple[jax.Array, ...]
 _TALLIES = "attempts", "queries", "gradient_calls", "clipped", "excess"
 
 
-def check_bound(bound: Any) -> float:
+def check_bound(bound: float) -> float:
     bound = checks.number("bound", bound)
     if bound > LARGEST_BOUND:
         raise ValueError(
@@ -47,17 +48,17 @@ def estimator(
 
 
 class State(NamedTuple):
-    position: Any  # the last output
-    slope: Any  # g
-    centre: Any  # h
-    proposal: Any  # x
-    product: Any  # of the factors so far
-    threshold: Any  # u
-    remaining: Any  # factors left in the batch; 0 means that the next round starts a new draw
-    tallies: Any  # since the last output
+    position: jax.Array  # the last output
+    slope: jax.Array  # g
+    centre: jax.Array  # h
+    proposal: jax.Array  # x
+    product: jax.Array  # of the factors so far
+    threshold: jax.Array  # u
+    remaining: jax.Array  # factors left in the batch; 0 means that the next round starts a new draw
+    tallies: Stats  # since the last output
 
 
-class Retry(Kernel):
+class RetryProgram(Kernel[State, _Noise]):
     """The program in every chain at once. A chain that succeeds starts its next draw at once.
 
     Subclasses say what x0, g and f are. `eta` may differ by coordinate, which is a rescaling.
@@ -66,7 +67,7 @@ class Retry(Kernel):
     ragged = True
     reported: tuple[str, ...] = _TALLIES
 
-    def __init__(self, eta: Any, bound: float) -> None:
+    def __init__(self, eta: float | np.ndarray, bound: float) -> None:
         from scipy.special import pdtr
 
         self.eta, self.bound = eta, bound
@@ -84,19 +85,19 @@ class Retry(Kernel):
     def gradient(self, energy: Energy, point: jax.Array) -> jax.Array:
         return energy(point)[1]
 
-    def start(self, position: Any, value: Any, gradient: Any) -> State:
-        zeros = np.zeros(position.shape[1])
+    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> State:
+        zeros = cast(jax.Array, np.zeros(position.shape[1]))
         tallies = dict.fromkeys(self.reported, zeros)
         return State(position, position, position, position, zeros, zeros, zeros, tallies)
 
-    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
         normal_key, uniform_key = jax.random.split(key)
         normal = standard_normal(normal_key, (steps, 2, size, chains))
         time, threshold, batch = jax.random.uniform(uniform_key, (3, steps, chains))
         batch = sum(jnp.where(batch > level, 1.0, 0.0) for level in self.batch_cdf)
         return normal, jnp.sin(jnp.pi / 2 * time), threshold, jnp.asarray(batch)
 
-    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
         (early, late), sine, threshold, batch = noise
         bound, sd, starting = self.bound, jnp.sqrt(self.eta), state.remaining == 0
 
@@ -129,7 +130,7 @@ class Retry(Kernel):
         return state, {"fresh": accepted, **tallies}
 
 
-class RestrictedGaussian(Retry):
+class RestrictedGaussian(RetryProgram):
     """Independent draws for one x0 and g, with f the energy. Both are columns."""
 
     def __init__(self, x0: np.ndarray, g: np.ndarray, eta: float, bound: float) -> None:

@@ -1,24 +1,24 @@
 """ULA beside copies of itself at finer steps, all driven by one Brownian path."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from cusps.samplers.base import Kernel, Stats
+from cusps.geometry.energy import Energy
+from cusps.samplers.base import Kernel, Position, Stats
 from cusps.samplers.noise import standard_normal
-from cusps.samplers.ula import Langevin, State
-from cusps.targets.energy import Energy
-from cusps.targets.term import Term
+from cusps.samplers.ula import Langevin
+from cusps.terms.capabilities import Kinked
 
 
 class Levels(NamedTuple):
-    position: Any
-    finer: Any  # one position for each refinement
+    position: jax.Array
+    finer: tuple[jax.Array, ...]  # one position for each refinement
 
 
-class Coupled(Kernel):
+class CoupledLangevin(Kernel[Levels, jax.Array]):
     """One step of `coarse`, and n steps of 1 / n its size for each n in `refinements`.
 
     Every n must divide the last. The statistic "finer" holds those chains' positions. With `kinked`
@@ -29,11 +29,11 @@ class Coupled(Kernel):
     static = ("refinements",)
 
     def __init__(
-        self, coarse: Langevin, refinements: tuple[int, ...], kinked: Sequence[Term] = ()
+        self, coarse: Langevin, refinements: tuple[int, ...], kinked: Sequence[Kinked] = ()
     ) -> None:
         self.coarse, self.refinements, self.kinked = coarse, refinements, list(kinked)
 
-    def start(self, position: Any, value: Any, gradient: Any) -> Levels:
+    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> Levels:
         return Levels(position, (position,) * len(self.refinements))
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
@@ -43,7 +43,7 @@ class Coupled(Kernel):
         def advance(z: jax.Array, parts: int) -> jax.Array:
             kernel = self.coarse.replace(step_size=self.coarse.step_size / parts)
             merged = noise.reshape(parts, -1, *z.shape).sum(1) * (parts / len(noise)) ** 0.5
-            moved = jax.lax.scan(lambda s, n: kernel.step(energy, s, n), State(z), merged)[0]
+            moved = jax.lax.scan(lambda s, n: kernel.step(energy, s, n), Position(z), merged)[0]
             return moved.position
 
         position = advance(state.position, 1)
@@ -57,7 +57,7 @@ class Coupled(Kernel):
     def _across(self, start: jax.Array, end: jax.Array, noise: jax.Array) -> jax.Array:
         """Between its steps the chain is a Brownian bridge (equation 7 of the paper)."""
         times = jnp.arange(1, len(noise) + 1)[:, None, None] / len(noise)
-        variance = 2 * self.coarse.step_size / self.coarse.inverse_temperature / len(noise)
+        variance = 2 * self.coarse.time / len(noise)
         path = jnp.sqrt(variance) * noise.cumsum(0)
         bridge = start + times * (end - start - path[-1]) + path
 

@@ -1,48 +1,29 @@
-"""Gibbs sampling for losses that are Gaussian scale mixtures.
+"""Gibbs sampling for losses that are mixtures of Gaussians: given the latents, x is Gaussian."""
 
-exp(-a |r|) is proportional to the integral of exp(-a^2 r^2 / (2 v) - v / 2) / sqrt(v) over v > 0,
-with a constant that does not depend on a. Given r, 1 / v is inverse Gaussian; given v, x is
-Gaussian.
-"""
-
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.samplers.base import Kernel, Sampler, Stats
+from cusps.geometry.energy import Energy
+from cusps.geometry.solves import Solve
+from cusps.samplers.base import Kernel, Position, Stats
 from cusps.samplers.noise import standard_normal
-from cusps.samplers.solves import Solve
-from cusps.targets.energy import Energy
-from cusps.targets.scaled import Scaled
-from cusps.targets.term import Term
+from cusps.terms.capabilities import Mixture
+from cusps.terms.hyperparameters import Hyperparameters
+from cusps.types import Evaluation, Tree
 
 
-@dataclass(frozen=True)
-class Gibbs(Sampler):
-    """Exact Gibbs sampling, for sums of Quadratic, L1, Check, Hinge and Norms terms."""
-
-    accuracy = "exact"
-    needs_value = True
-    patience = 1000
-    chains = 8
+class Noise(NamedTuple):
+    latents: list[Tree]  # for each term
+    walk: jax.Array  # how far the weights step
+    solve: jax.Array
+    uniform: jax.Array  # for the direction of that step, and its test
 
 
-class State(NamedTuple):
-    position: Any
-
-
-def mixing_variance(size: jax.Array, normal: jax.Array, uniform: jax.Array) -> jax.Array:
-    """v given a |r| = `size`, by Michael, Schucany and Haas's method; it is finite on the kink."""
-    square = normal**2
-    larger = size + square / 2 + jnp.sqrt(square * (size + square / 4))
-    return jnp.where(uniform * (larger + size) <= larger, larger, size**2 / larger)
-
-
-class Sweep(Kernel):
-    """Draw every v, then the unknown weights with x integrated out, then x.
+class GibbsSweep(Kernel[Position, Noise]):
+    """Draw every latent, then the unknown weights with x integrated out, then x.
 
     Given x, a weight is pinned by all its rows and would crawl. So the weights take a random-walk
     step on the marginal, along one column of `stride`, for the price of a second solve. `rows`
@@ -50,54 +31,44 @@ class Sweep(Kernel):
     """
 
     def __init__(
-        self, terms: list[Term], rows: np.ndarray, solve: Solve, scaled: Scaled | None
+        self, terms: list[Mixture], rows: np.ndarray, solve: Solve, hyper: Hyperparameters
     ) -> None:
-        self.terms, self.rows, self.solve, self.scaled = terms, rows, solve, scaled
-        self.stride = np.eye(len(scaled.names) if scaled else 0)
+        self.terms, self.rows, self.solve, self.hyper = terms, rows, solve, hyper
+        self.stride = np.eye(len(hyper))
 
-    def start(self, position: Any, value: Any, gradient: Any) -> State:
-        return State(position)
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Noise:
+        ends = np.cumsum([term.latents for term in self.terms])
+        normal_key, uniform_key, *keys = jax.random.split(key, 2 + len(ends))
+        normal = standard_normal(normal_key, (steps, ends[-1] + 1 + self.solve.normals, chains))
+        uniform = jax.random.uniform(uniform_key, (steps, ends[-1] + 2, chains))
+        normals, uniforms = jnp.split(normal, ends, axis=1), jnp.split(uniform, ends, axis=1)
+        latents = [
+            t.latent_noise(keys[i], normals[i], uniforms[i]) for i, t in enumerate(self.terms)
+        ]
+        return Noise(latents, normals[-1][:, :1], normals[-1][:, 1:], uniforms[-1])
 
-    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Any:
-        mixed = sum(term.weight.size for term in self.terms if term.mixed)
-        normal_key, uniform_key = jax.random.split(key)
-        normal = standard_normal(normal_key, (steps, mixed + 1 + self.solve.normals, chains))
-        uniform = jax.random.uniform(uniform_key, (steps, mixed + 2, chains))
-        return *jnp.split(normal, [mixed, mixed + 1], axis=1), uniform
-
-    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
-        mixing, walk, normal, uniform = noise
-        x, theta = jnp.split(state.position, [len(state.position) - len(self.stride)])
-        variances, used = [], 0
-        for term, scale in zip(self.terms, self._scales(theta), strict=True):
-            own = slice(used, used := used + term.mixed * term.weight.size)
-            size = scale * term.mixture_size(x) if term.mixed else None
-            variances.append(
-                None if size is None else mixing_variance(size, mixing[own], uniform[own])
-            )
-        if self.scaled is None:
-            return State(self._draw(variances, theta, normal)[0]), {}
+    def step(self, energy: Energy, state: Position, noise: Noise) -> tuple[Position, Stats]:
+        x, theta = jnp.split(state.position, [len(state.position) - len(self.hyper)])
+        given = zip(self.terms, self.hyper.scales(theta), noise.latents, strict=True)
+        latents = [term.draw_latent(x, scale, own) for term, scale, own in given]
+        if not self.hyper:
+            return Position(self._draw(latents, theta, noise.solve)[0]), {}
 
         # Both solves run as one, side by side in the lanes.
-        direction = (uniform[-2] * len(theta)).astype(int)
-        chains, both = x.shape[1], jnp.hstack([theta, theta + self.stride[:, direction] * walk])
-        variances, normal = jax.tree.map(lambda a: jnp.hstack([a, a]), (variances, normal))
-        x, cost = self._draw(variances, both, normal)
-        cost, position = cost + self.scaled.prior(both), jnp.concatenate([x, both])
+        direction, chains = (noise.uniform[0] * len(theta)).astype(int), x.shape[1]
+        both = jnp.hstack([theta, theta + self.stride[:, direction] * noise.walk])
+        latents, normal = jax.tree.map(lambda a: jnp.hstack([a, a]), (latents, noise.solve))
+        x, cost = self._draw(latents, both, normal)
+        cost, position = cost + self.hyper.prior(both), jnp.concatenate([x, both])
         chance = jnp.exp(jnp.minimum(cost[:chains] - cost[chains:], 0))  # NaN if a solve failed
-        position = jnp.where(uniform[-1] < chance, position[:, chains:], position[:, :chains])
-        return State(position), {"acceptance_rate": chance, "direction": direction}
+        position = jnp.where(noise.uniform[1] < chance, position[:, chains:], position[:, :chains])
+        return Position(position), {"acceptance_rate": chance, "direction": direction}
 
     def operations(self) -> float:
-        return self.solve.operations() * (2 if self.scaled else 1)
+        return self.solve.operations() * (2 if self.hyper else 1)
 
-    def _scales(self, theta: jax.Array) -> jax.Array:
-        if self.scaled is None:
-            return jnp.ones((len(self.terms), theta.shape[1]))
-        return jnp.exp(self.scaled.powers @ theta)
-
-    def _draw(self, variances: list[Any], theta: jax.Array, normal: jax.Array) -> Any:
-        given = zip(self.terms, self._scales(theta), variances, strict=True)
+    def _draw(self, latents: list[jax.Array], theta: jax.Array, normal: jax.Array) -> Evaluation:
+        given = zip(self.terms, self.hyper.scales(theta), latents, strict=True)
         rows = [jnp.broadcast_arrays(*term.as_gaussian(scale, v)) for term, scale, v in given]
         s, t = (jnp.concatenate(column)[self.rows] for column in zip(*rows, strict=True))
         return self.solve.draw(s, t, normal)

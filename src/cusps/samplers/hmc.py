@@ -1,56 +1,17 @@
 """Hamiltonian Monte Carlo on subgradients, and MALA as its one-step case."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from cusps import checks
-from cusps.samplers.base import Kernel, Sampler, Stats
+from cusps.geometry.energy import Energy
+from cusps.samplers.base import Kernel, Stats
 from cusps.samplers.noise import standard_normal
-from cusps.targets.energy import Energy
+from cusps.types import Scalar, Tree
 
-_DIVERGENT_ERROR = 1000.0
-
-
-@dataclass(frozen=True)
-class HMC(Sampler):
-    """Metropolis-corrected Hamiltonian Monte Carlo. It tunes itself, and is exact on kinks."""
-
-    accuracy = "exact"
-    needs_value = True
-    bounces = True
-    patience = 100
-
-
-@dataclass(frozen=True)
-class MALA(HMC):
-    """The Metropolis-adjusted Langevin algorithm: one preconditioned leapfrog step a draw."""
-
-    patience = 1000
-
-
-@dataclass(frozen=True)
-class SpectralHMC(Sampler):
-    """HMC for images and other large arrays, preconditioned for the operators by FFT.
-
-    The Metropolis test needs ever shorter steps as x grows, so by default it is made only up to
-    4,096 numbers. Without it, warm-up measures the bias and shortens the step until that is
-    under `tolerance`, as a share of the posterior sd. Unknown weights are set to their likeliest
-    values in warm-up, and then held.
-    """
-
-    exact: bool | None = None
-    tolerance: float = 0.02
-
-    accuracy = "approximate"
-    needs_value = True
-    bounces = True
-    patience = 100
-
-    def __post_init__(self) -> None:
-        checks.number("tolerance", self.tolerance, below=1)
+_DIVERGENT_ERROR = 1000.0  # in the energy, as in Stan
+_Noise = tuple[jax.Array, ...]
 
 
 class State(NamedTuple):
@@ -59,7 +20,7 @@ class State(NamedTuple):
     gradient: jax.Array
 
 
-class Hamiltonian(Kernel):
+class Hamiltonian(Kernel[State, _Noise]):
     """Split HMC for H = U(z) + |p|^2 / 2.
 
     U is split into (w |z|)^2 / 2, whose flow is an exact rotation, and a remainder that acts by
@@ -76,24 +37,24 @@ class Hamiltonian(Kernel):
         self.step_size, self.steps = step_size, steps
         self.frequency, self.halvings = frequency, halvings
 
-    def start(self, position: Any, value: Any, gradient: Any) -> State:
+    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> State:
         return State(position, value, gradient)
 
-    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> tuple[jax.Array, ...]:
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
         normal = standard_normal(key, (steps, size + 3, chains))
         uniform = (1 + jax.lax.erf(normal[:, size:] / jnp.sqrt(2.0))) / 2
         jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
         return normal[:, :size], jitter, level, uniform[:, 2]
 
-    def gradients(self, noise: Any = None) -> float:
-        return self.steps << (self.halvings if noise is None else min(noise[2], self.halvings))
+    def gradients(self, noise: _Noise | None = None) -> float:
+        return self.steps << (self.halvings if noise is None else min(int(noise[2]), self.halvings))
 
     def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
         return State(z, *energy(z))
 
     def trajectory(
-        self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Any
+        self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Scalar
     ) -> tuple[State, jax.Array, jax.Array]:
         """Also says whether the energy blew up, or became NaN, at a point inside the support."""
         frequency = 0.0 if energy.walls else self.frequency  # Walls are met in straight flight.
@@ -103,7 +64,7 @@ class Hamiltonian(Kernel):
         def half_kick(state: State, p: jax.Array) -> jax.Array:
             return p - step_size / 2 * (state.gradient - stiffness * state.position)
 
-        def leap(_: int, carry: Any) -> Any:
+        def leap(_: int, carry: Tree) -> Tree:
             before, p, blown = carry
             z, p = before.position, half_kick(before, p)
             if energy.walls:
@@ -121,7 +82,7 @@ class Hamiltonian(Kernel):
         blown = jnp.full(ceiling.shape, not energy.has_support)
         return jax.lax.fori_loop(0, steps, leap, (state, momentum, blown))
 
-    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
         momentum, jitter, level, uniform = noise
         finer = 1 << jnp.minimum(level, self.halvings)
         step_size, steps = self.step_size * jitter / finer, self.steps * finer
@@ -135,21 +96,21 @@ class Hamiltonian(Kernel):
         return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}
 
 
-class Switched(Hamiltonian):
+class OptionallyTested(Hamiltonian):
     """HMC whose test can be switched off without a new compile."""
 
     def __init__(self, step_size: float, steps: int, tested: bool) -> None:
         super().__init__(step_size, steps, 1.0)
         self.tested = tested
 
-    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
         return super().step(energy, state, (*noise[:3], jnp.where(self.tested, noise[3], -1)))
 
     def explain_divergence(self) -> str:
         return "The target may be improper; if it is not, use SpectralHMC(exact=True)."
 
 
-class GradientOnly(Hamiltonian):
+class TrapezoidHamiltonian(Hamiltonian):
     """HMC with the value replaced by the trapezoid rule along the path. It is for warm-up only.
 
     The test then refuses unstable steps, but the chain is not exact.
@@ -160,5 +121,5 @@ class GradientOnly(Hamiltonian):
         work = ((origin.gradient + gradient) * (z - origin.position)).sum(0) / 2
         return State(z, origin.value + work, gradient)
 
-    def step(self, energy: Energy, state: State, noise: Any) -> tuple[State, Stats]:
+    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
         return super().step(energy, state._replace(value=jnp.zeros_like(state.value)), noise)

@@ -1,41 +1,14 @@
 """The proximal sampler on the clipped-gradient program."""
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps import checks
-from cusps.samplers.base import Sampler
-from cusps.samplers.clipped_gradient import Retry, check_bound
-from cusps.targets.energy import Energy
+from cusps.geometry.energy import Energy
+from cusps.samplers.clipped_gradient import RetryProgram
 
 
-@dataclass(frozen=True)
-class Proximal(Sampler):
-    """Alternate y ~ N(x, eta I) with x ~ exp(-U(x) - |x - y|^2 / (2 eta)), from gradients alone.
-
-    The second draw clips its estimator at `bound`, and that is the only bias. With `eta` left out,
-    warm-up learns a preconditioner and then picks eta so that the mean excess of the estimator over
-    `bound` is about `tolerance`. A given `eta` is in units of x squared, with no preconditioner.
-    """
-
-    eta: float | None = None
-    bound: float = 1.0
-    tolerance: float = 0.003
-
-    accuracy = "approximate"
-    patience = 1000
-
-    def __post_init__(self) -> None:
-        check_bound(self.bound)
-        checks.number("tolerance", self.tolerance, below=1)
-        if self.eta is not None:
-            checks.number("eta", self.eta)
-
-
-class Alternating(Retry):
+class ProximalKernel(RetryProgram):
     """The proximal sampler, with sum_i curvature_i z_i^2 / 2 moved from U into the proposal.
 
     That parabola and |z - y|^2 / (2 eta) add up to |z - x0|^2 / (2 eta'), where x0 = shrink * y and

@@ -1,1 +1,1 @@
-"""From a target to chains that are ready to sample: starts, frames, step sizes."""
+"""The samplers that users name, each with the warm-up that readies its chains."""

@@ -1,33 +1,25 @@
 """Burn-in for samplers that have nothing left to tune."""
 
-import numpy as np
+import math
 
+from cusps.accuracy.r_hat import split_r_hat
 from cusps.chains.chains import Chains
-from cusps.tuning.problem import Problem
+from cusps.tuning.base import Warmup
 
-_WINDOW_DRAWS = 32
-_MOST_ITERATIONS = 2**20
-
-
-def spread_ratio(draws: np.ndarray) -> np.ndarray:
-    """The plain split R-hat of each coordinate of (chain, draw, coordinate): quick and rough."""
-    half = draws.shape[1] // 2
-    halves = draws[:, :half], draws[:, -half:]
-    within = np.mean([part.var(1, ddof=1).mean(0) for part in halves], axis=0)
-    between = np.concatenate([part.mean(1) for part in halves]).var(0, ddof=1)
-    return np.sqrt(1 + between / (within + 1e-300))
+_WINDOW_DRAWS, _AGREED = 32, math.sqrt(1.5)  # A rough R-hat serves, as the verdict comes later.
+_MOST_ITERATIONS = 2**20  # Chains that still disagree are left for the verdict to report.
 
 
-def burn_in(chains: Chains, problem: Problem) -> None:
-    """Run `warmup` iterations, or else doubling windows until the chains agree within one."""
-    if problem.warmup is not None:
-        return chains.skip(problem.warmup - chains.iterations)
-    most = _MOST_ITERATIONS if problem.draws is None else max(2 * problem.draws, 4096)
-    thin, spent, clock = 2, 0, problem.workers.clock
+def burn_in(chains: Chains, warmup: Warmup) -> None:
+    """Run the iterations asked for, or else doubling windows until the chains agree within one."""
+    if warmup.iterations is not None:
+        return chains.skip(warmup.iterations - chains.iterations)
+    most = _MOST_ITERATIONS if warmup.draws is None else max(2 * warmup.draws, 4096)
+    thin, spent, clock = 2, 0, warmup.context.clock
     for_sampling = min(clock.left / 2, 1e9)
     while spent + thin * _WINDOW_DRAWS <= most and clock.left > for_sampling:
         window = chains.advance(thin * _WINDOW_DRAWS, thin=thin)["position"]
-        if spread_ratio(window).max() < 1.25:
+        if split_r_hat(window).max() < _AGREED:
             break
         thin, spent = 2 * thin, spent + thin * _WINDOW_DRAWS
     return None

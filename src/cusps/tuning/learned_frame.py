@@ -11,12 +11,12 @@ from collections.abc import Callable
 import numpy as np
 
 from cusps.chains.chains import Chains
-from cusps.targets.energy import Energy
-from cusps.targets.frame import Frame
+from cusps.geometry.energy import Energy
+from cusps.geometry.frame import Frame
 
 _MOST_GROWTH = 10.0  # of a scale in one window
-_STEADY = 0.1
-_MOST_WINDOWS = 80
+_STEADY = 0.1  # the share of a steady gradient that counts as variation
+_MOST_WINDOWS = 80  # enough to grow a scale past any that double precision can hold
 
 IMPROPER = (
     "the chains spread without bound during warm-up, so the target looks improper: in some "
@@ -25,7 +25,10 @@ IMPROPER = (
 
 
 def learn_frame(
-    chains: Chains, energy_in: Callable[[Frame], Energy], step: Callable[[bool], None], budget: int
+    chains: Chains,
+    energy_in: Callable[[Frame], Energy],
+    step: Callable[[bool], None],
+    budget: float,
 ) -> str | None:
     """Reframe `chains` window by window until the frame settles or `budget` iterations are spent.
 

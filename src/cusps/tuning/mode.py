@@ -1,61 +1,67 @@
-"""The mode of an image's posterior, by the primal-dual method of Condat and Vu in its frame."""
+"""The mode of a sum of convex terms, by the primal-dual method of Condat and Vu in a frame.
+
+Each step is x' = x - S (grad f(x) + sum_t A_t' u_t) for the smooth terms f, and then
+u_t' = dual_prox(u_t + c_t W_t residual_t(2 x' - x)) for those with kinks. It converges if the
+inverse of the frame's covariance S is at least half the curvature of f plus sum_t c_t A_t' W_t A_t.
+"""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.chains.compiler import Placed, compiled
-from cusps.targets.losses.quadratic import Quadratic
-from cusps.targets.target import Target, total
-from cusps.tuning.probes import largest_eigenvalue, row_weights
-from cusps.tuning.spectral_fit import SpectralFit
+from cusps.chains.compiler import OnDevices, compiled
+from cusps.geometry.frame import Frame
+from cusps.terms.capabilities import Kinked
+from cusps.terms.target import Part, total
+from cusps.tuning.probes import row_weights
+from cusps.types import GoingOn, Tree
 
-_ROUND, _MOST_ROUNDS = 20, 150
+_ROUND = 20  # steps between two looks at how far x has moved
 
 
-def image_mode(
-    target: Target, draws: np.ndarray, lower: float, going_on: Callable[[], bool]
-) -> np.ndarray | None:
-    """For a Quadratic plus a term with kinks, over x >= `lower`, given two draws.
+class Search(NamedTuple):
+    """`rates` are the c_t. `lower` bounds x, and needs a diagonal frame."""
 
-    The search ends when a round moves x by under a three-hundredth of the draws' spread.
-    """
-    shape, (first, second) = draws.shape[1:], draws.reshape(2, -1)
-    terms: Any = [part.bind(shape) for part in target.parts]
-    assert isinstance(terms[0], Quadratic)
-    fit = SpectralFit(terms, shape)
-    values, curvatures = fit.measure(first, second)
-    # The mode is flatter than a draw; and two small draws may have no kink between them.
-    curvatures = curvatures[0], max(4 * curvatures[1], terms[1].weight.sum() / values[1])
-    curvatures = np.array(curvatures)
-    frame = fit.frame((first + second) / 2, curvatures, diagonal=lower > -math.inf)
-    stiffness = partial(fit.hessian_times, frame, curvatures * [0.5, 1])
-    steps = 1 / largest_eigenvalue(stiffness, first.size), curvatures[1], lower
-    fixed = Placed((terms, frame, steps)).on()
-    state = frame.centre[:, None], np.zeros((terms[1].offset.size, 1))
-    iterate = compiled(_iterate, (), *fixed, state)
-    for _ in range(_MOST_ROUNDS):
+    smooth: Sequence[Part]
+    kinked: Sequence[Kinked]
+    rates: Sequence[float]
+    frame: Frame
+    lower: float = -math.inf
+
+
+def find_mode(
+    search: Search, tolerance: float, rounds: int, going_on: GoingOn
+) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """From the frame's centre until a round moves x by under `tolerance`. Returns x and, for each
+    term with kinks, which rows lie on theirs; or None if that takes more `rounds`."""
+    fixed, x = OnDevices(search).on(), search.frame.centre[:, None]
+    duals = [np.zeros((term.offset.size, 1)) for term in search.kinked]
+    state = x, duals, [u > 0 for u in duals]
+    iterate = compiled(_iterate, (), fixed, state)
+    for _ in range(rounds):
         if not going_on():
             break
-        before, state = np.asarray(state[0]), iterate(*fixed, state)
-        if np.linalg.norm(np.asarray(state[0]) - before) < np.linalg.norm(first - second) / 424:
-            return np.array(state[0], float).reshape(shape)
+        state = iterate(fixed, state)
+        before, x = x, np.array(state[0], float)
+        if np.linalg.norm(x - before) < tolerance:
+            return x[:, 0], [np.asarray(rows)[:, 0] for rows in state[2]]
     return None
 
 
-def _iterate(terms: Any, frame: Any, steps: Any, state: Any) -> Any:
-    (smooth, kinked), (primal, dual, lower) = terms, steps
-    rate = dual * row_weights(kinked)
+def _iterate(search: Search, state: Tree) -> Tree:
+    smooth, kinked, rates, frame, lower = search
 
-    def once(_: int, state: Any) -> Any:
-        x, u = state
-        gradient = total([smooth], x)[1] + kinked.operator.adjoint(u)
-        new = jnp.maximum(x - primal * frame.stretch(frame.pull(gradient.T)).T, lower)
-        return new, kinked.dual_prox(u + rate * kinked.residual(2 * new - x), 0.0)
+    def once(_: int, state: Tree) -> Tree:
+        x, duals, gradient = state[0], [], total(smooth, state[0])[1]
+        gradient += sum(term.operator.adjoint(u) for term, u in zip(kinked, state[1], strict=True))
+        new = jnp.maximum(x - frame.stretch(frame.pull(gradient.T)).T, lower)
+        for term, rate, u in zip(kinked, rates, state[1], strict=True):
+            free = u + rate * row_weights(term) * term.residual(2 * new - x)
+            duals.append((term.dual_prox(free, rate * term.weight[:, None]), free))
+        return new, [u for u, _ in duals], [u == free for u, free in duals]
 
     return jax.lax.fori_loop(0, _ROUND, once, state)

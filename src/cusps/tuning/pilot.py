@@ -1,17 +1,13 @@
 """A Gaussian near the target, and points in it, for samplers that have no Metropolis test."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from cusps.chains.chains import Chains
-from cusps.samplers.hmc import GradientOnly
-from cusps.targets.energy import Energy
-from cusps.targets.frame import Frame
-from cusps.tuning.gaussian_fit import fit_gaussian
+from cusps.geometry.frame import Frame
+from cusps.samplers.hmc import TrapezoidHamiltonian
+from cusps.tuning.base import Warmup
 from cusps.tuning.learned_frame import learn_frame
-from cusps.tuning.problem import Problem
 from cusps.tuning.start import rough_centre, start_spread
 from cusps.tuning.trajectory import TrajectoryTuner
 
@@ -25,21 +21,16 @@ class Pilot:
     fault: str | None = None
 
 
-def run_pilot(problem: Problem, budget: int | None = None) -> Pilot:
+def run_pilot(warmup: Warmup) -> Pilot:
     """Fit the terms if they allow it, or else learn the frame by HMC on the gradient alone."""
-    if fit := fit_gaussian(problem.tempered, problem.size, problem.workers.clock):
-        z = 1.2 * problem.workers.random.normal(size=(problem.chains, problem.size))
-        own_starts = problem.init is not None and len(problem.init) > 1
-        return Pilot(fit, problem.init if own_starts else fit.to_x(z), fitted=True)  # type: ignore[arg-type]
-
-    def energy_in(frame: Frame) -> Energy:
-        return Energy(problem.tempered, frame)
-
-    energy = energy_in(Frame.unit(rough_centre(problem)))
-    chains = Chains(problem.workers, GradientOnly(1.0, 1, 1.0), energy, problem.chains)
-    start_spread(chains, problem, None)
-    budget = 2000 * math.ceil(16 / chains.count) if budget is None else budget
+    posterior = warmup.posterior
+    if fit := warmup.gaussian_fit():
+        x = fit.to_x(1.2 * warmup.context.random.normal(size=(warmup.chains, posterior.size)))
+        return Pilot(fit, x if posterior.own_starts is None else posterior.own_starts, fitted=True)
+    energy = posterior.energy(Frame.unit(rough_centre(posterior)))
+    chains = warmup.make_chains(TrapezoidHamiltonian(1.0, 1, 1.0), energy)
+    start_spread(chains, posterior)
     # The test cannot see a kink, so it is the cap that keeps the steps short across one.
-    tuner = TrajectoryTuner(chains, budget, longest_step=0.5)
-    fault = learn_frame(chains, energy_in, tuner.explore, budget)
+    tuner = TrajectoryTuner(chains, warmup.budget(2000), longest_step=0.5)
+    fault = learn_frame(chains, posterior.energy, tuner.explore, tuner.budget)
     return Pilot(chains.frame, chains.frame.to_x(chains.position), False, chains.iterations, fault)

@@ -1,21 +1,22 @@
 """What tuning learns of operators that it can only apply."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.chains.compiler import Placed, compiled
-from cusps.targets.term import Term
+from cusps.chains.compiler import OnDevices, compiled
+from cusps.terms.term import Term
 
 
-def on_device(function: Callable[..., Any], terms: Sequence[Term], x: Any) -> Callable[..., Any]:
+def on_device(
+    function: Callable[[Sequence[Term], jax.Array], jax.Array], terms: Sequence[Term], x: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
     """x -> function(terms, x), compiled for arrays like `x`, from and to NumPy."""
-    placed = Placed(list(terms)).on()
+    placed = OnDevices(list(terms)).on()
     call = compiled(function, (), placed, x)
-    return lambda x: np.asarray(call(placed, x), float)
+    return lambda x: np.array(call(placed, x), float)
 
 
 def row_weights(term: Term) -> jax.Array:

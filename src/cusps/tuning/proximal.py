@@ -1,21 +1,25 @@
-"""Warm-up for the proximal sampler: a frame, then eta from the clipping of the estimator."""
+"""The proximal sampler. Warm-up finds a frame, then eta from the clipping of the estimator."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cusps import checks
+from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
-from cusps.chains.sheet import Draws
-from cusps.samplers.proximal import Alternating, Proximal
-from cusps.targets.energy import Energy
-from cusps.targets.frame import DENSE_LIMIT, Frame
-from cusps.targets.losses.quadratic import Quadratic
-from cusps.targets.operators import Identity
-from cusps.targets.term import normal_matrix
+from cusps.geometry.frame import DENSE_LIMIT, Frame
+from cusps.operators.base import Identity
+from cusps.posterior import Posterior
+from cusps.samplers.clipped_gradient import check_bound
+from cusps.samplers.proximal import ProximalKernel
+from cusps.terms.quadratic import Quadratic
+from cusps.terms.term import normal_matrix
+from cusps.tuning.base import Findings, Sampler, Tuned, Warmup
 from cusps.tuning.burn_in import burn_in
 from cusps.tuning.pilot import run_pilot
-from cusps.tuning.problem import Problem, Review, Tuned
 from cusps.tuning.start import start_as_asked
+from cusps.types import Attrs
 
 # In a frame of unit variance. Longer steps would forget tails that are heavier than the frame's.
 _LARGEST_ETA = 1.0
@@ -23,44 +27,68 @@ _SHARE_PER_EXCESS = 6.0  # An estimate that is clipped is so by about bound / 4 
 _HEAVY_EXCESS = 0.015  # about 1% of the variance on a kinked target in one dimension
 
 
-def tune_proximal(sampler: Proximal, problem: Problem) -> Tuned:
-    fault = None
-    if sampler.eta is None:
-        pilot = run_pilot(problem, None if problem.warmup is None else problem.warmup // 2)
-        kernel = Alternating(0.1 / math.sqrt(problem.size), sampler.bound, np.ones(problem.size))
-        energy = Energy(problem.tempered, pilot.frame, fitted=pilot.fitted)
-        chains = Chains(problem.workers, kernel, energy, problem.chains)
-        chains.restart(pilot.frame.to_z(pilot.x))
-        chains.iterations, fault = pilot.iterations, pilot.fault
+@dataclass(frozen=True)
+class Proximal(Sampler):
+    """Alternate y ~ N(x, eta I) with x ~ exp(-U(x) - |x - y|^2 / (2 eta)), from gradients alone.
+
+    The second draw clips its estimator at `bound`, and that is the only bias. With `eta` left out,
+    warm-up learns a preconditioner and then picks eta so that the mean excess of the estimator over
+    `bound` is about `tolerance`. A given `eta` is in units of x squared, with no preconditioner.
+    """
+
+    eta: float | None = None
+    bound: float = 1.0
+    tolerance: float = 0.003
+
+    accuracy = "approximate"
+    patience = 1000
+
+    def __post_init__(self) -> None:
+        check_bound(self.bound)
+        checks.number("tolerance", self.tolerance, below=1)
+        if self.eta is not None:
+            checks.number("eta", self.eta)
+
+    def suits(self, posterior: Posterior) -> bool:
+        return not posterior.written.has_value
+
+    def tune(self, warmup: Warmup) -> Tuned:
+        posterior, fault = warmup.posterior, None
+        if self.eta is None:
+            pilot = run_pilot(
+                replace(warmup, iterations=warmup.iterations and warmup.iterations // 2)
+            )
+            kernel = ProximalKernel(
+                0.1 / math.sqrt(posterior.size), self.bound, np.ones(posterior.size)
+            )
+            chains = warmup.make_chains(kernel, posterior.energy(pilot.frame, fitted=pilot.fitted))
+            chains.restart(pilot.frame.to_z(pilot.x))
+            chains.iterations, fault = pilot.iterations, pilot.fault
+            if not fault:
+                _settle_eta(chains, self, warmup.budget())
+        else:
+            axes, curvature = _known_curvature(posterior)
+            kernel = ProximalKernel(float(self.eta), self.bound, curvature)
+            chains = start_as_asked(
+                warmup, kernel, self.eta, lambda x: posterior.energy(Frame(x, axes))
+            )
         if not fault:
-            _settle_eta(chains, sampler, math.inf if problem.warmup is None else problem.warmup)
-    else:
-        axes, curvature = _known_curvature(problem)
+            burn_in(chains, warmup)
+        findings = Findings({"eta": chains.kernel.outer_eta, "bound": self.bound}, fault)
+        before = chains.steps
+        return Tuned(chains, findings, lambda draws, _: self._review(draws, chains.steps - before))
 
-        def build(centre: np.ndarray) -> Chains:
-            kernel = Alternating(float(sampler.eta or 0), sampler.bound, curvature)
-            energy = Energy(problem.tempered, Frame(centre, axes))
-            return Chains(problem.workers, kernel, energy, problem.chains)
-
-        chains = start_as_asked(problem, build)
-        chains.limit_flight(sampler.eta, sampler.eta)
-    if not fault:
-        burn_in(chains, problem)
-    calls_before = chains.steps
-
-    def review(draws: Draws, interrupted: bool) -> Review:
+    def _review(self, draws: Draws, calls: int) -> Findings:
         share, excess = _clipping(draws)
-        attrs = {"clipped": share, "excess": excess, "gradient_calls": chains.steps - calls_before}
-        if excess <= max(_HEAVY_EXCESS, 3 * sampler.tolerance):
-            return Review(attrs)
-        advice = "Use a smaller eta, or leave it out" if sampler.eta else "Lower `tolerance`"
-        return Review(
+        attrs: Attrs = {"clipped": share, "excess": excess, "gradient_calls": calls}
+        if excess <= max(_HEAVY_EXCESS, 3 * self.tolerance):
+            return Findings(attrs)
+        advice = "Use a smaller eta, or leave it out" if self.eta else "Lower `tolerance`"
+        return Findings(
             attrs,
             bias=f"{share:.1%} of the estimates were clipped, with a mean excess of {excess:.2g} "
             f"over the bound, which may bias the draws by a percent or more. {advice}",
         )
-
-    return Tuned(chains, {"eta": chains.kernel.outer_eta, "bound": sampler.bound}, fault, review)
 
 
 def _clipping(draws: Draws) -> tuple[float, float]:
@@ -69,7 +97,7 @@ def _clipping(draws: Draws) -> tuple[float, float]:
     return float(draws["clipped"].sum() / estimates), float(draws["excess"].sum() / estimates)
 
 
-def _settle_eta(chains: Chains, sampler: Proximal, budget: float) -> None:
+def _settle_eta(chains: Chains[ProximalKernel], sampler: Proximal, budget: float) -> None:
     """Clipping is rare at the goal, so each round is long enough to see it about a dozen times."""
     draws = min(1 / sampler.tolerance, 1e5) / max(1, math.exp(sampler.bound - 1))
     settled = 0
@@ -82,16 +110,15 @@ def _settle_eta(chains: Chains, sampler: Proximal, budget: float) -> None:
         factor = max(load, 0.1) ** (-0.35 / (1 + settled / 4))
         eta = min(chains.kernel.outer_eta * max(factor, 0.1), _LARGEST_ETA)
         settled += 0.3 < load < 3 or eta == _LARGEST_ETA
-        chains.kernel = Alternating(eta, sampler.bound, np.ones(chains.frame.centre.size))
+        chains.kernel = ProximalKernel(eta, sampler.bound, np.ones(chains.frame.centre.size))
         chains.restart(chains.position)
 
 
-def _known_curvature(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def _known_curvature(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal axes in which the quadratic terms are diagonal, and that diagonal."""
-    quadratics = [part for part in problem.tempered if isinstance(part, Quadratic)]
+    quadratics = [] if posterior.hyper else posterior.having(Quadratic)
     plain = [term.weight for term in quadratics if isinstance(term.operator, Identity)]
-    if len(plain) == len(quadratics) or problem.size > DENSE_LIMIT:
-        return np.ones(problem.size), sum(plain, np.zeros(problem.size))
-    matrix = sum(normal_matrix(term, term.weight, problem.size) for term in quadratics)
-    curvature, axes = np.linalg.eigh(matrix)
+    if len(plain) == len(quadratics) or posterior.size > DENSE_LIMIT:
+        return np.ones(posterior.size), sum(plain, np.zeros(posterior.size))
+    curvature, axes = np.linalg.eigh(normal_matrix(quadratics, posterior.size))
     return axes, np.maximum(curvature, 0)

@@ -6,19 +6,18 @@ it passes at each pixel, which shows masks and unobserved borders.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.targets.frame import Frame
-from cusps.targets.operators import Shape
-from cusps.targets.spectral import SpectralFrame, wave_axes
-from cusps.targets.term import Term
+from cusps.geometry.frame import Frame
+from cusps.geometry.spectral import SpectralFrame, wave_axes
+from cusps.terms.term import Term
 from cusps.tuning.probes import normal_products, on_device, row_weights
+from cusps.types import Shape
 
-_IMPULSES = 6
+_IMPULSES = 6  # whose responses are averaged, since a mask makes them differ
 
 
 def _secants(terms: Sequence[Term], pair: jax.Array) -> jax.Array:
@@ -36,7 +35,6 @@ def _secants(terms: Sequence[Term], pair: jax.Array) -> jax.Array:
 class SpectralFit:
     def __init__(self, terms: Sequence[Term], shape: Shape) -> None:
         self.shape, size = tuple(shape) or (1,), int(np.prod(shape))
-        self._terms = terms
         self.products = on_device(normal_products, terms, np.zeros(size))
         self._secants = on_device(_secants, terms, np.zeros((size, 2)))
         self._spectra: list[np.ndarray] = []
@@ -94,7 +92,7 @@ class SpectralFit:
             diagonals.append(peak * coverage)
         self._diagonals = np.array(diagonals)
 
-    def _response(self, term: int, place: Any) -> np.ndarray:
+    def _response(self, term: int, place: int | np.integer) -> np.ndarray:
         """To an impulse at `place`, moved to the origin."""
         impulse = np.zeros(self.shape)
         impulse.flat[place] = 1

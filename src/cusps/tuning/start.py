@@ -1,41 +1,47 @@
 """Where chains start."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from cusps.chains.chains import Chains
-from cusps.targets.frame import DENSE_LIMIT, Frame
-from cusps.targets.target import off_kinks
-from cusps.targets.term import Term
-from cusps.tuning.gaussian_fit import fit_gaussian, least_squares
-from cusps.tuning.problem import Problem
+from cusps.geometry.energy import Energy
+from cusps.geometry.frame import DENSE_LIMIT, Frame
+from cusps.geometry.gaussian_fit import least_squares
+from cusps.posterior import Posterior
+from cusps.samplers.base import Kernel
+from cusps.terms.target import off_kinks
+from cusps.terms.term import Term
+from cusps.tuning.base import Warmup
+
+K = TypeVar("K", bound=Kernel)
+_SPREAD = 2.5  # sds either way
 
 
-def rough_centre(problem: Problem) -> np.ndarray:
+def rough_centre(posterior: Posterior) -> np.ndarray:
     """A point to start around when there is no Gaussian fit."""
-    if problem.init is not None:
-        return problem.init.mean(0)
-    terms = [part for part in problem.terms if isinstance(part, Term)]
-    size, centre = problem.size - len(problem.unknowns), np.zeros(problem.size)
+    if posterior.starts is not None:
+        return posterior.starts.mean(0)
+    terms, size, centre = posterior.having(Term), posterior.x_size, np.zeros(posterior.size)
     if terms and size <= DENSE_LIMIT:
         centre[:size] = least_squares(terms, size).centre
     return centre
 
 
-def start_spread(chains: Chains, problem: Problem, fit: Frame | None) -> None:
+def start_spread(chains: Chains, posterior: Posterior, fit: Frame | None = None) -> None:
     """Start the chains wider apart than the target is, so that R-hat means something.
 
     A start for each chain in `init` is taken as it is.
     """
-    if problem.init is not None and len(problem.init) > 1:
-        return start_at(chains, problem.init)
-    around = fit or Frame(rough_centre(problem), np.ones(problem.size))
-    z, todo = np.zeros((chains.count, problem.size)), np.ones(chains.count, bool)
+    if posterior.own_starts is not None:
+        return start_at(chains, posterior.own_starts)
+    around = fit or Frame.shifted(rough_centre(posterior))
+    z, todo = np.zeros((chains.count, posterior.size)), np.ones(chains.count, bool)
     for attempt in range(200):
         # Where the support is narrow, close in on the centre.
-        width = 2.5 * 0.7 ** max(attempt - 10, 0)
-        offsets = problem.workers.random.uniform(-width, width, (todo.sum(), problem.size))
+        width = _SPREAD * 0.7 ** max(attempt - 10, 0)
+        offsets = chains.context.random.uniform(-width, width, (todo.sum(), posterior.size))
         z[todo] = chains.frame.to_z(around.to_x(offsets))
         todo = ~_finite(chains, z)
         if not todo.any():
@@ -58,18 +64,19 @@ def start_at(chains: Chains, x: np.ndarray) -> None:
     chains.restart(z)
 
 
-def start_as_asked(problem: Problem, build: Callable[[np.ndarray], Chains]) -> Chains:
-    """For a sampler that the user has tuned: start exactly at `init`, or else spread out.
-
-    `build` makes the chains in a frame with the centre that it is given.
-    """
-    clock = problem.workers.clock
-    fit = fit_gaussian(problem.tempered, problem.size, clock) if problem.init is None else None
-    chains = build(fit.centre if fit else rough_centre(problem))
-    if problem.init is None:
-        start_spread(chains, problem, fit)
+def start_as_asked(
+    warmup: Warmup, kernel: K, time: float, energy_at: Callable[[np.ndarray], Energy]
+) -> Chains[K]:
+    """For a kernel whose step, of this `time`, the user chose: start exactly at `init`, or else
+    spread out. `energy_at` takes the centre of its frame."""
+    posterior = warmup.posterior
+    fit = warmup.gaussian_fit() if posterior.starts is None else None
+    chains = warmup.make_chains(kernel, energy_at(fit.centre if fit else rough_centre(posterior)))
+    if posterior.starts is None:
+        start_spread(chains, posterior, fit)
     else:
-        start_at(chains, problem.init)
+        start_at(chains, posterior.starts)
+    chains.limit_flight(time)
     return chains
 
 

@@ -8,15 +8,15 @@ from cusps.chains.chains import Chains
 from cusps.samplers.hmc import Hamiltonian
 
 QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
-_MOST_STEPS = 512
+_MOST_STEPS = 512  # A target that needs more has a frame too poor for length to mend.
 _OVERSHOOT = 1.2  # A target far from Gaussian has tails that are wider than its frame.
-_HALVINGS = 6
+_HALVINGS = 6  # reaches regions 64 times narrower, for about four times the work
 
 
 class TrajectoryTuner:
     """All chains share one step size, so a few iterations measure its acceptance rate well."""
 
-    def __init__(self, chains: Chains, budget: int, longest_step: float = 1.0) -> None:
+    def __init__(self, chains: Chains, budget: float, longest_step: float = 1.0) -> None:
         self.chains, self.budget, self.longest_step = chains, budget, longest_step
         self.step_size = chains.frame.centre.size**-0.25
         self.batch = math.ceil(16 / chains.count)

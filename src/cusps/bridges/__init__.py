@@ -1,0 +1,1 @@
+"""Users' functions and other libraries' models, turned into parts of a target."""

@@ -1,0 +1,1 @@
+"""Tables, pictures and formulas in; saved fits in and out."""

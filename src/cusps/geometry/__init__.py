@@ -1,0 +1,1 @@
+"""Frames, Gaussian fits, feasible regions and linear solves."""

@@ -1,0 +1,102 @@
+"""The potential in a frame's coordinates, rearranged so that it is cheap to evaluate."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.geometry.frame import Frame
+from cusps.geometry.region import Region
+from cusps.geometry.shortcuts import Gram, collapses, framed, screened, shortcut
+from cusps.operators.base import Dense
+from cusps.pytree import Pytree
+from cusps.terms.hyperparameters import Hyperparameters
+from cusps.terms.piecewise import PiecewiseLinear
+from cusps.terms.target import Part, Summand, total
+from cusps.terms.term import Term
+from cusps.types import Evaluation
+
+
+class Energy(Pytree):
+    """z -> U(frame.centre + frame.factor @ z) and its subgradient in z, one column a chain.
+
+    `fitted` says that the frame is a close Gaussian fit, so that z stays near the unit ball.
+    `softness` spreads the jump of the slope at each linear kink over that distance in z. The result
+    is then no subgradient, but a better force for HMC, whose test needs only the value.
+    Outside a feasible `region` the value is infinite. `has_support` says that it can be so.
+    """
+
+    static = ("has_support",)
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        frame: Frame,
+        hyper: Hyperparameters | None = None,
+        region: Region | None = None,
+        *,
+        fitted: bool = False,
+        softness: float = 0.0,
+    ) -> None:
+        self.frame, self.walls = frame, region.walls(frame) if region else None
+        self.factor = Dense(frame.factor) if frame.dense else None
+        self.has_support = bool(region) or not all(isinstance(part, Term) for part in parts)
+        self.of_z: list[Summand] = []
+        self.of_x: list[Summand] = []
+        if not hyper:
+            self._arrange(parts, fitted, softness)
+        elif fitted:  # The fit keeps x apart from the weights, so each part has its own shortcuts.
+            blocks = slice(-len(hyper)), slice(-len(hyper), None)
+            of_x, of_theta = (Frame(frame.centre[i], frame.factor[i, i]) for i in blocks)
+            own = [Energy([part], of_x, fitted=True, softness=softness) for part in parts]
+            self.of_z.append(_Weighted(own, hyper, of_theta))
+        else:
+            self.of_x.append(_Weighted(parts, hyper, Frame.unit(np.zeros(len(hyper)))))
+
+    def _arrange(self, parts: Sequence[Part], fitted: bool, softness: float) -> None:
+        frame, size, quadratics = self.frame, self.frame.centre.size, []
+        for part in parts:
+            if softness and isinstance(part, PiecewiseLinear) and not part.operator.matrix_free:
+                part = part.softened(softness * frame.row_sd(part.operator.matrix(size)))
+            dense = isinstance(part, Term) and isinstance(part.operator, Dense)
+            if collapses(part, frame):
+                quadratics.append(framed(part, frame))
+            elif isinstance(part, Term) and dense and (frame.dense or frame.diagonal):
+                term = framed(part, frame)
+                self.of_z.append(screened(term, softness) if fitted else term)
+            else:
+                self.of_x.append(shortcut(part, size))
+        if quadratics:
+            self.of_z.append(Gram(quadratics).reduced() if fitted else Gram(quadratics))
+
+    def __call__(self, z: jax.Array) -> Evaluation:
+        value, gradient = total(self.of_z, z)
+        if self.walls:
+            value = jnp.where(self.walls.inside(z), value, jnp.inf)
+        if not self.of_x:
+            return value, gradient
+        factor, frame = self.factor, self.frame
+        x = (factor.apply(z) if factor else frame.stretch(z.T).T) + frame.centre[:, None]
+        more, slope = total(self.of_x, x)
+        return value + more, gradient + (factor.adjoint(slope) if factor else frame.pull(slope.T).T)
+
+    evaluate = __call__
+
+
+class _Weighted(Pytree):
+    """Parts with unknown weights, whose logarithms are the last coordinates, in `frame`."""
+
+    def __init__(self, parts: Sequence[Summand], hyper: Hyperparameters, frame: Frame) -> None:
+        self.parts, self.hyper, self.frame = list(parts), hyper, frame
+
+    def evaluate(self, x: jax.Array) -> Evaluation:
+        hyper, frame = self.hyper, self.frame
+        theta = frame.factor @ x[-len(hyper) :] + frame.centre[:, None]
+        values, gradients = zip(*(p.evaluate(x[: -len(hyper)]) for p in self.parts), strict=True)
+        scales = hyper.scales(theta)
+        weighted = scales * jnp.stack(values)
+        slope = hyper.powers.T @ weighted + hyper.rates[:, None] * jnp.exp(theta)
+        slope = frame.factor.T @ (slope - hyper.counts[:, None])
+        gradient = sum(scale * more for scale, more in zip(scales, gradients, strict=True))
+        return weighted.sum(0) + hyper.prior(theta), jnp.concatenate([gradient, slope])

@@ -1,0 +1,75 @@
+"""The coordinates in which chains run."""
+
+import numpy as np
+
+from cusps.pytree import Pytree
+from cusps.types import Entries, Points
+
+# Past this size a dense factor costs more to fit and to apply than it saves.
+DENSE_LIMIT = 1000
+
+
+class Frame(Pytree):
+    """x = centre + factor @ z. A one-dimensional factor stands for a diagonal matrix.
+
+    Read as the Gaussian that z ~ N(0, I) gives, a frame is also an approximation of the target.
+    Methods take one point a row.
+    """
+
+    def __init__(self, centre: np.ndarray, factor: np.ndarray) -> None:
+        self.centre, self.factor = centre, factor
+
+    @classmethod
+    def unit(cls, centre: np.ndarray) -> "Frame":
+        """A frame of scale 1, dense if there is room, so that tuning it needs no new compile."""
+        size = centre.size
+        return cls(centre, np.eye(size) if size <= DENSE_LIMIT else np.ones(size))
+
+    @classmethod
+    def shifted(cls, centre: np.ndarray) -> "Frame":
+        """x = centre + z."""
+        return cls(centre, np.ones(centre.size))
+
+    @property
+    def dense(self) -> bool:
+        return self.factor.ndim == 2
+
+    @property
+    def diagonal(self) -> bool:
+        return not self.dense
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.linalg.norm(self.factor, axis=1) if self.dense else self.factor
+
+    def variances(self) -> np.ndarray:
+        """Along the principal axes."""
+        return (np.linalg.svdvals(self.factor) if self.dense else self.factor) ** 2
+
+    def row_sd(self, matrix: Entries) -> np.ndarray:
+        """The sd of each entry of `matrix @ x`."""
+        if not self.dense:
+            return np.sqrt(matrix**2 @ self.factor**2)
+        pieces = (matrix[i : i + 4096] @ self.factor for i in range(0, matrix.shape[0], 4096))
+        return np.concatenate([np.linalg.norm(piece, axis=1) for piece in pieces])
+
+    def stretch(self, z: Points) -> Points:
+        return z @ self.factor.T if self.dense else z * self.factor
+
+    def pull(self, gradient: Points) -> Points:
+        """A gradient in x as one in z."""
+        return gradient @ self.factor if self.dense else gradient * self.factor
+
+    def to_x(self, z: Points) -> Points:
+        return self.stretch(z) + self.centre
+
+    def to_z(self, x: Points) -> Points:
+        shifted = x - self.centre
+        if not self.dense:
+            return shifted / self.factor
+        return shifted.__array_namespace__().linalg.solve(self.factor, shifted.T).T
+
+    def then(self, inner: "Frame") -> "Frame":
+        """The frame of w, where z = inner.centre + inner.factor @ w."""
+        factor = self.factor @ inner.factor if inner.dense else self.factor * inner.factor
+        return Frame(self.to_x(inner.centre), factor)

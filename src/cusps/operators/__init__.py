@@ -1,0 +1,16 @@
+"""Operators that are not matrices. Any term takes one, and `A @ B` applies B and then A."""
+
+from cusps.operators.base import Repeat
+from cusps.operators.grid import Convolution, Difference, Downsample, Fourier, Linear, Mask
+from cusps.operators.named import Select
+
+__all__ = [
+    "Convolution",
+    "Difference",
+    "Downsample",
+    "Fourier",
+    "Linear",
+    "Mask",
+    "Repeat",
+    "Select",
+]

@@ -1,1 +1,0 @@
-"""What is sampled: terms, operators and the potential that they add up to."""

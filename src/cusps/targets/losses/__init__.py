@@ -1,1 +1,0 @@
-"""The built-in losses, one a file."""

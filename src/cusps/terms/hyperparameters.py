@@ -1,0 +1,57 @@
+"""The unknown weights of a target, as their logarithms theta. There may be none."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.pytree import Pytree
+from cusps.terms.target import Part
+from cusps.types import Points
+
+
+class Hyperparameters(Pytree):
+    """The potential is sum_t exp(powers_t . theta) U_t(x) + rates . exp(theta) - counts . theta.
+
+    The last two terms are the Gamma priors and the normalising constants, which the inverse
+    temperature `beta` multiplies, and the Jacobian of the logarithm, which it leaves alone.
+    """
+
+    static = ("names",)
+
+    def __init__(self, parts: Sequence[Part], bound: Sequence[Part], beta: float) -> None:
+        priors = list(dict.fromkeys(prior for part in parts for prior, _ in part.unknowns))
+        self.names = tuple(prior.name for prior in priors)
+        if len(set(self.names)) < len(priors):
+            raise ValueError(f"two unknowns share a name but not a prior: {self.names}")
+        self.powers = np.zeros((len(parts), len(priors)))
+        for row, part in zip(self.powers, parts, strict=True):
+            for prior, power in part.unknowns:
+                row[priors.index(prior)] += power
+        pairs = zip(parts, bound, strict=True)
+        normalisers = [part.normaliser(own) if part.unknowns else 0 for part, own in pairs]
+        shapes = np.array([prior.shape for prior in priors])
+        self.rates = beta * np.array([prior.rate for prior in priors])
+        self.counts = beta * (shapes + normalisers @ self.powers) + (1 - beta)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def scales(self, theta: Points) -> Points:
+        """What multiplies each part."""
+        return theta.__array_namespace__().exp(self.powers @ theta)
+
+    def prior(self, theta: jax.Array) -> jax.Array:
+        return self.rates @ jnp.exp(theta) - self.counts @ theta
+
+    def likeliest(self, values: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best theta when the parts take `values`, from a guess; and the Hessian there."""
+        for _ in range(200):
+            weighted, prior = values * self.scales(theta), self.rates * np.exp(theta)
+            hessian = (self.powers.T * weighted) @ self.powers + np.diag(prior + 1e-9)
+            step = np.linalg.solve(hessian, self.counts - prior - weighted @ self.powers)
+            theta = theta + step / np.abs(step).max(initial=1)
+            if (np.abs(step) < 1e-6).all():
+                break
+        return theta, hessian

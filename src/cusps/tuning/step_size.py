@@ -1,0 +1,27 @@
+"""The one controller of step sizes: Robbins and Monro's iteration, on their logarithms."""
+
+import math
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+T = TypeVar("T", float, np.ndarray)
+
+
+@dataclass
+class StepSize(Generic[T]):
+    """A miss is positive if the step could be longer. Only one under `near` counts as `settled`,
+    and after `patience` of those the `gain` has halved. An array holds several steps."""
+
+    value: T
+    gain: float
+    patience: float = math.inf
+    near: float = math.inf
+    largest: float = math.inf
+    settled: int = 0
+
+    def update(self, miss: T) -> None:
+        moved = self.value * np.exp(self.gain / (1 + self.settled / self.patience) * miss)
+        self.value = np.clip(moved, 1e-300, self.largest)
+        self.settled += bool(np.all((np.abs(miss) < self.near) | (moved >= self.largest)))

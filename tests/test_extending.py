@@ -15,10 +15,8 @@ from cusps.geometry.frame import Frame
 from cusps.samplers.base import Kernel, Position
 from cusps.terms.capabilities import Mixture
 from cusps.terms.term import Elementwise
-from cusps.tuning.base import Findings, Sampler, Tuned
-from cusps.tuning.burn_in import burn_in
-from cusps.tuning.needs import potential_value
-from cusps.tuning.start import rough_centre, start_spread
+from cusps.tuning.base import Findings, Sampler, Tuned, potential_value
+from cusps.tuning.start import burn_in, rough_centre, start_spread
 from cusps.tuning.step_size import StepSize
 
 X, Y = np.array([[1.0, 0.5], [-0.3, 2.0], [0.0, 1.0], [1.0, 1.0]]), np.array([0.5, -1.0, 0.2, 6.0])

@@ -1,7 +1,9 @@
 """Names for what flows between the layers."""
 
+import copy
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -22,3 +24,34 @@ GoingOn = Callable[[], bool]  # whether there is time for more work, and it is w
 Entries: TypeAlias = Any  # a NumPy or SciPy sparse matrix
 Tree: TypeAlias = Any  # a JAX pytree, such as the argument or the result of a user's function
 Json: TypeAlias = Any
+
+
+class Pytree:
+    """A JAX pytree of its attributes. Its arrays are arguments of compiled code, so that new data
+    needs no new compile; those named in `static` are compiled in instead."""
+
+    static: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
+
+    def replace(self, **changes: object) -> Self:
+        """A shallow copy with some attributes changed."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+
+def _flatten(tree: Pytree) -> tuple[list[Tree], Hashable]:
+    names = tuple(name for name in vars(tree) if name not in tree.static)
+    fixed = tuple((name, getattr(tree, name)) for name in tree.static)
+    return [getattr(tree, name) for name in names], (names, fixed)
+
+
+def _unflatten(cls: type[Pytree], layout: Tree, children: Tree) -> Pytree:
+    names, fixed = layout
+    tree = object.__new__(cls)
+    vars(tree).update(zip(names, children, strict=True))
+    vars(tree).update(fixed)
+    return tree

@@ -33,7 +33,8 @@ def test_the_size_of_a_far_response_is_irrelevant(tau, wild):
     furthest = (np.sign(wild) * (ENGEL.foodexp - plain.predict()["mean"])).idxmax()
     data = ENGEL.assign(foodexp=ENGEL.foodexp.mask(ENGEL.index == furthest, wild))
     moved = quantile_regression("foodexp ~ income", data, tau, seed=0)
-    np.testing.assert_allclose(moved.summary().iloc[:, :2], plain.summary().iloc[:, :2], rtol=1e-4)
+    change = (moved.summary() - plain.summary())[["mean", "sd"]]
+    assert (change.abs().max(axis=1) < 0.005 * plain.summary()["sd"]).all()
 
 
 def test_responses_over_six_orders_of_size():

@@ -19,7 +19,7 @@ from support import assert_moments, draws_of, kink
 import cusps
 from cusps import terms
 from cusps.chains import archive, chains, journal
-from cusps.run import collect
+from cusps.run import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.CuspsWarning")
 
@@ -271,8 +271,8 @@ def test_other_tuning_goes_on_from_the_same_points(tmp_path, monkeypatch):
 
 def test_draws_that_outgrow_memory_go_to_disk(tmp_path, monkeypatch):
     whole = cusps.sample(lasso(), draws=5000, seed=0)
-    memory = collect.psutil.virtual_memory()._replace(available=10**6)
-    monkeypatch.setattr(collect.psutil, "virtual_memory", lambda: memory)
+    memory = plan.psutil.virtual_memory()._replace(available=10**6)
+    monkeypatch.setattr(plan.psutil, "virtual_memory", lambda: memory)
     with pytest.raises(MemoryError, match="keep= or checkpoint="):
         cusps.sample(lasso(), draws=5000, seed=0)
     first = cusps.sample(lasso(), draws=3000, seed=0, checkpoint=tmp_path / "run")  # still open

@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cusps.chains.clock import Clock
+from cusps.chains.context import Clock
 from cusps.run.diagnostics import diagnose, is_settling
 
 

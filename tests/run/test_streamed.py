@@ -10,7 +10,7 @@ from support import draws_of
 
 import cusps
 from cusps import terms
-from cusps.run import driver
+from cusps.run import plan
 from cusps.run.streamed import LEVELS, RunningSummary
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
@@ -92,7 +92,7 @@ def test_memory_does_not_grow_with_the_run():
 
 
 def test_a_large_target_is_streamed_unasked(monkeypatch):
-    monkeypatch.setattr(driver, "AMPLE_NUMBERS", 1000)
+    monkeypatch.setattr(plan, "AMPLE_NUMBERS", 1000)
     trace = cusps.sample(terms.Quadratic(offset=np.arange(3.0)), ess=40_000, seed=0)
     assert trace.attrs["converged"]
     assert trace.posterior.sizes["draw"] <= 512

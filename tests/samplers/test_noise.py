@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from cusps.samplers.noise import from_bits
+from cusps.samplers.base import from_bits
 
 
 def test_bits_become_normal_quantiles_out_to_the_far_tail():

@@ -6,7 +6,7 @@ Gradients". For a strongly convex U and a step gamma under mu / (2 L^2),
     W_p(target, law of x_n) <= W_p(target, start) exp(-mu gamma n) + c gamma^order,
 
 with order 1/2 if the gradient is Lipschitz between compact smooth kinks, and 1/4 if it merely grows
-at most linearly. The constant c is unknown.
+at most linearly. The constant c is unknown. The others are valid bounds, if not the best.
 """
 
 import math
@@ -18,14 +18,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps import checks
-from cusps.accuracy import constants
+from cusps.operators.base import Identity
 from cusps.posterior import Posterior, bind
 from cusps.terms.capabilities import Convex, Kinked
 from cusps.terms.constraint import Constraint
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.target import Part, Target, as_target, total
+from cusps.terms.term import Term, normal_matrix
 from cusps.types import Point
 
+_EXACT_LIMIT = 2000  # Past this size eigenvalues give way to cheap bounds.
 _FORGOTTEN = 1000  # the factor by which burn-in shrinks the start's error
 
 
@@ -117,9 +119,9 @@ def guarantee(
 
 def _from_terms(posterior: Posterior) -> Guarantee:
     terms, quadratics, size = posterior.having(Convex), posterior.having(Quadratic), posterior.size
-    mu = constants.smallest_curvature(quadratics, size)
-    growth = constants.gradient_offset(terms, size), constants.largest_curvature(quadratics, size)
-    if not mu and quadratics and size > constants.EXACT_LIMIT:
+    mu = _smallest_curvature(quadratics, size)
+    growth = _gradient_offset(terms, size), _largest_curvature(quadratics, size)
+    if not mu and quadratics and size > _EXACT_LIMIT:
         reason = (
             "Cannot tell: at this size only a Quadratic term on x itself shows strong convexity."
         )
@@ -141,7 +143,7 @@ def _from_terms(posterior: Posterior) -> Guarantee:
         else ""
     )
     reason = f"Order 1/2: U is strongly convex and its gradient is Lipschitz{between}."
-    return Guarantee(0.5, reason, mu, growth, constants.largest_curvature(terms, size))
+    return Guarantee(0.5, reason, mu, growth, _largest_curvature(terms, size))
 
 
 def _from_claims(
@@ -180,3 +182,45 @@ def _refuted(parts: Sequence[Part], size: int, mu: float, m: float, slope: float
     if not (((at_x - at_y) * (x - y)).sum(0) >= 0.999 * mu * ((x - y) ** 2).sum(0)).all():
         return "strong convexity"
     return None
+
+
+def _smallest_curvature(quadratics: Sequence[Term], size: int) -> float:
+    """mu: no other loss is strongly convex, but all are convex, so they can only add to it."""
+    if size > _EXACT_LIMIT:
+        plain = [term.weight for term in quadratics if isinstance(term.operator, Identity)]
+        return float(sum(plain, np.zeros(size)).min())
+    matrix = normal_matrix(quadratics, size)
+    if not (scale := np.sqrt(np.diag(matrix))).all():
+        return 0.0
+    # Rank is judged at unit scale, so that columns of very different sizes do not hide it.
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    if values[0] < 1e-14 * size * values[-1]:
+        return 0.0
+    return float(np.linalg.norm(vectors / np.sqrt(values) / scale[:, None], 2) ** -2)
+
+
+def _largest_curvature(terms: Sequence[Convex], size: int) -> float:
+    """A Lipschitz constant of the gradient between kinks."""
+    terms = [term.times(term.largest_curvature) for term in terms]
+    if size <= _EXACT_LIMIT:
+        return float(np.linalg.eigvalsh(normal_matrix(terms, size))[-1])
+    row_sums = np.zeros(size)  # Gershgorin's bound
+    for term in terms:
+        absolute = abs(term.operator.matrix(size))
+        row_sums += (term.per_row(term.weight) * (absolute @ np.ones(size))) @ absolute
+    return float(row_sums.max())
+
+
+def _gradient_offset(terms: Sequence[Convex], size: int) -> float:
+    """m in |grad U(x)| <= m + L |x|, where L is the largest curvature of the quadratic terms."""
+    at_zero, bounded = np.zeros(size), 0.0
+    for term in terms:
+        matrix = term.operator.matrix(size)
+        if np.isinf(term.largest_slope):
+            at_zero += (term.weight * term.offset) @ matrix
+        elif isinstance(term.operator, Identity):
+            bounded += term.largest_slope * float(np.linalg.norm(term.weight))
+        else:
+            squares = (matrix**2 @ np.ones(size)).reshape(term.weight.size, -1)
+            bounded += term.largest_slope * term.weight @ np.sqrt(squares.sum(1))
+    return float(np.linalg.norm(at_zero) + bounded)

@@ -1,5 +1,6 @@
 """Targets given as a function of x."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.bridges.callback import call_back
 from cusps.operators.named import NamedShape
 from cusps.terms.target import Part
 from cusps.tracing import TracedFunction, trace
 from cusps.types import Array, Evaluation, Points, Shape, Tree
 
+_ONE_AT_A_TIME = threading.Lock()  # A force field or a solver is seldom safe under threads.
 Function = Callable[[Tree], Tree]
 
 
@@ -35,7 +36,7 @@ class Potential(Part):
     point and one thread at a time, and `grad` must be given.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("fn", "grad", "numpy", "program")
+    static: ClassVar[tuple[str, ...]] = ("fn", "grad", "numpy", "gradient_only", "program")
 
     def __init__(
         self, fn: Function | None = None, *, grad: Function | None = None, numpy: bool = False
@@ -48,13 +49,9 @@ class Potential(Part):
             if given is not None and not callable(given):
                 raise TypeError(f"{self.name} takes a function of x, not {given!r:.60}")
         self.fn, self.grad, self.numpy = fn, grad, numpy
-        self.weight = 1.0
+        self.weight, self.gradient_only = 1.0, fn is None
         self.program: TracedFunction | None = None
         self.data: list[Array] = []
-
-    @property
-    def gradient_only(self) -> bool:
-        return self.fn is None
 
     def try_at(self, x: np.ndarray, shape: Shape) -> None:
         if self.numpy:
@@ -123,3 +120,31 @@ class _Call:
                 "missing?"
             )
         return value.reshape(())
+
+
+def call_back(
+    function: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], x: jax.Array
+) -> Evaluation:
+    """The value and gradient that `function` gives at x. Under `vmap` there is one trip for all.
+
+    Numbers travel as pairs of 32-bit words, because JAX would round them to single precision in a
+    thread where double precision is not switched on.
+    """
+    if x.dtype != np.float64:
+        raise TypeError("a NumPy function is called in double precision only")
+    shape, size = x.shape, x.size
+
+    def on_host(words: np.ndarray) -> np.ndarray:
+        points = np.array(words).view(float).reshape(-1, size)
+        results = np.full((len(points), 1 + size), np.nan)
+        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+            for row in np.flatnonzero(np.isfinite(points).all(1)):
+                value, gradient = function(points[row].reshape(shape))
+                results[row, 0], results[row, 1:] = value, gradient.ravel()
+        return results.view(np.uint32).reshape(*words.shape[:-2], 1 + size, 2)
+
+    words = jax.lax.bitcast_convert_type(x.ravel(), jnp.uint32)
+    layout = jax.ShapeDtypeStruct((1 + size, 2), jnp.uint32)
+    words = jax.pure_callback(on_host, layout, words, vmap_method="expand_dims")
+    results = jax.lax.bitcast_convert_type(words, jnp.float64)
+    return results[0], results[1:].reshape(shape)

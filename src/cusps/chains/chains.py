@@ -10,11 +10,9 @@ import numpy as np
 
 from cusps.backend import accelerated, device_count
 from cusps.chains.buffer import DrawBuffer, Draws
-from cusps.chains.clock import OutOfTime
 from cusps.chains.compiler import OnDevices
-from cusps.chains.context import Context
-from cusps.chains.group import CompiledKernel, Dynamics, Group, Stretch
-from cusps.chains.ragged import RaggedGroup
+from cusps.chains.context import Context, OutOfTime
+from cusps.chains.group import CompiledKernel, Dynamics, Group, RaggedGroup, Stretch
 from cusps.chains.threads import in_parallel
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame

@@ -10,12 +10,11 @@ from cusps.geometry.frame import Frame
 from cusps.geometry.region import Region
 from cusps.geometry.shortcuts import Gram, collapses, framed, screened, shortcut
 from cusps.operators.base import Dense
-from cusps.pytree import Pytree
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.piecewise import PiecewiseLinear
 from cusps.terms.target import Part, Summand, total
 from cusps.terms.term import Term
-from cusps.types import Evaluation
+from cusps.types import Evaluation, Pytree
 
 
 class Energy(Pytree):

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cusps.pytree import Pytree
-from cusps.types import Entries, Points
+from cusps.types import Entries, Points, Pytree
 
 # Past this size a dense factor costs more to fit and to apply than it saves.
 DENSE_LIMIT = 1000
@@ -73,3 +72,21 @@ class Frame(Pytree):
         """The frame of w, where z = inner.centre + inner.factor @ w."""
         factor = self.factor @ inner.factor if inner.dense else self.factor * inner.factor
         return Frame(self.to_x(inner.centre), factor)
+
+
+class LowRankFrame(Frame):
+    """Of the precision diag(`diagonal`) + rows' rows, at the cost of a product with `rows`."""
+
+    def __init__(self, centre: np.ndarray, diagonal: np.ndarray, rows: np.ndarray) -> None:
+        super().__init__(centre, diagonal**-0.5)
+        _, values, self.axes = np.linalg.svd(rows * self.factor, full_matrices=False)
+        self.cuts = 1 - (1 + values**2) ** -0.5
+
+    def stretch(self, z: Points) -> Points:
+        return self._narrowed(z) * self.factor
+
+    def pull(self, gradient: Points) -> Points:
+        return self._narrowed(gradient * self.factor)
+
+    def _narrowed(self, z: Points) -> Points:
+        return z - (z @ self.axes.T * self.cuts) @ self.axes

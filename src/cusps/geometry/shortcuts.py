@@ -12,13 +12,12 @@ from cusps import precision
 from cusps.geometry.frame import Frame
 from cusps.operators.base import Dense, Repeat, multiply
 from cusps.operators.grid import Difference
-from cusps.pytree import Pytree
 from cusps.terms.piecewise import PiecewiseLinear
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.radial import Radial
 from cusps.terms.target import Part, Summand
 from cusps.terms.term import Term, normal_matrix
-from cusps.types import Evaluation
+from cusps.types import Evaluation, Pytree
 
 T = TypeVar("T", bound=Term)
 _LEAST_SCREENED = 4096  # rows; with fewer, the test of the radius costs more than it saves

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from cusps.pytree import Pytree
-from cusps.types import Array, Entries, Tree
+from cusps.types import Array, Entries, Pytree, Tree
 
 # Rotations are unrolled, so the time to compile them grows with these two.
 MOST_BANDS, _MOST_ROWS_A_COLUMN = 5, 4

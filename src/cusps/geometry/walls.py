@@ -9,8 +9,7 @@ import numpy as np
 
 from cusps import precision
 from cusps.operators.base import multiply
-from cusps.pytree import Pytree
-from cusps.types import Tree
+from cusps.types import Pytree, Tree
 
 
 class Box(Pytree):

@@ -13,7 +13,7 @@ from scipy.special import expit
 from cusps import checks, terms
 from cusps.data.columns import Table
 from cusps.data.design import Design
-from cusps.geometry.low_rank import LowRankFrame
+from cusps.geometry.frame import LowRankFrame
 from cusps.models.fit import ModelDraws, Regression, describe, make_trace, predicted
 from cusps.models.runs import Job, ModelOptions, Runs
 from cusps.models.standard import StandardUnits

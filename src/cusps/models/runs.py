@@ -12,15 +12,14 @@ import numpy as np
 import xarray as xr
 
 from cusps.chains.archive import Archive
-from cusps.chains.clock import Clock
-from cusps.chains.context import random_stream
+from cusps.chains.context import Clock, random_stream
 from cusps.chains.threads import ONE_BLAS_THREAD
 from cusps.errors import ConvergenceWarning
 from cusps.run.collect import INTERRUPTED, out_of_time
 from cusps.run.diagnostics import Verdict, diagnose
-from cusps.run.driver import drive
 from cusps.run.options import Options, Run, Use, open_run
 from cusps.run.result import Result
+from cusps.run.sample import drive
 from cusps.terms.target import Target
 from cusps.tuning.base import Sampler
 from cusps.types import Attrs, GoingOn, Shape

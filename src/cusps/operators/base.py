@@ -11,11 +11,11 @@ from abc import ABC, abstractmethod
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from cusps import checks
-from cusps.pytree import Pytree
-from cusps.types import Array, Entries, Shape
+from cusps.types import Array, Entries, Pytree, Shape
 
 # Up to this many entries a fused loop is faster than a call to the matrix library.
 _SMALL_MATRIX = 144
@@ -163,10 +163,8 @@ class Repeat(Operator):
         return r.reshape(self.times, -1, r.shape[-1]).sum(0)
 
     def matrix(self, size: int) -> Entries:
-        from scipy import sparse
-
         rows = np.arange(self.times * size)
-        return sparse.csr_array((np.ones(rows.size), (rows, rows % size)))
+        return scipy.sparse.csr_array((np.ones(rows.size), (rows, rows % size)))
 
 
 class Matrix(Operator):
@@ -217,9 +215,7 @@ class Sparse(Matrix):
         return jax.ops.segment_sum(products, self.columns, self.shape[1])
 
     def matrix(self, size: int) -> Entries:
-        from scipy import sparse
-
-        return sparse.csr_array((self.entries, (self.rows, self.columns)), shape=self.shape)
+        return scipy.sparse.csr_array((self.entries, (self.rows, self.columns)), shape=self.shape)
 
 
 def as_operator(name: str, operator: Entries) -> Operator:
@@ -231,8 +227,7 @@ def as_operator(name: str, operator: Entries) -> Operator:
     if callable(operator):
         raise TypeError(f"{name} is a function; wrap it in cusps.operators.Linear(function, shape)")
     # Whoever holds a sparse matrix has imported SciPy already; the others need not wait for it.
-    sparse = sys.modules.get("scipy.sparse")
-    is_sparse = sparse is not None and sparse.issparse(operator)
+    is_sparse = "scipy.sparse" in sys.modules and scipy.sparse.issparse(operator)
     if not is_sparse:
         operator = checks.finite_array(name, operator)
     elif operator.nnz:

@@ -5,9 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
-from cusps.pytree import Pytree
-from cusps.types import Shape, Tree
+from cusps.types import Pytree, Shape, Tree
 
 _MOST_TAPS = 64  # Past this, sums of shifted copies cost as much as four Fourier transforms.
 
@@ -61,10 +61,8 @@ class Transforms(Pytree):
     static = ("taps", "lengths")
 
     def __init__(self, kernel: np.ndarray, shape: Shape) -> None:
-        from scipy.fft import next_fast_len
-
         self.taps = kernel.shape
-        self.lengths = tuple(next_fast_len(n, real=True) for n in shape[: kernel.ndim])
+        self.lengths = tuple(scipy.fft.next_fast_len(n, real=True) for n in shape[: kernel.ndim])
         response = np.fft.rfftn(kernel, self.lengths, range(kernel.ndim))
         self.response = response.reshape(response.shape + (1,) * (len(shape) - kernel.ndim))
 

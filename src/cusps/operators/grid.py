@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from cusps import checks, precision
@@ -104,9 +105,7 @@ class Difference(MatrixFree):
         return jnp.stack(self.each(x), -1)
 
     def matrix(self, size: int) -> Entries:
-        from scipy import sparse
-
-        index, eye = np.arange(size).reshape(self.shape), sparse.eye_array(size, format="csr")
+        index, eye = np.arange(size).reshape(self.shape), scipy.sparse.eye_array(size, format="csr")
         ahead = [index.take(np.arange(self.shape[a]) + 1, a, mode="clip") for a in self.axes]
         return eye[np.stack(ahead, -1).ravel()] - eye[index.repeat(len(ahead))]
 

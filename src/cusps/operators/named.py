@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
+import scipy
 
 from cusps import checks
 from cusps.operators.base import Operator, Sparse, as_operator
@@ -74,10 +75,8 @@ class Select(Operator):
         return shape.shapes[self.name]
 
     def bind(self, shape: Shape) -> Operator:
-        from scipy import sparse
-
         assert isinstance(shape, NamedShape)
-        return Sparse(sparse.eye_array(shape[0], format="csr")[shape.span(self.name)])
+        return Sparse(scipy.sparse.eye_array(shape[0], format="csr")[shape.span(self.name)])
 
 
 def operator_of(owner: str, operator: object) -> Operator:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
-from cusps.chains.clock import Clock, OutOfTime
+from cusps.chains.context import Clock, OutOfTime
 from cusps.run.checkpoint import Checkpoint
 from cusps.run.diagnostics import Verdict
 from cusps.run.judge import Judge

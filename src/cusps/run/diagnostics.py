@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+import scipy
 
 from cusps.accuracy.r_hat import split_r_hat
-from cusps.chains.clock import Clock
+from cusps.chains.context import Clock
 from cusps.chains.threads import in_parallel
 
 R_HAT_LIMIT = 1.01  # as Vehtari and others advise
@@ -118,6 +119,4 @@ def _normal_scores(rising: np.ndarray, places: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=1)
 def _score_table(count: int) -> np.ndarray:
     """Blom's scores for the ranks 1, 1.5, 2, ..., count."""
-    from scipy.special import ndtri
-
-    return ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))
+    return scipy.special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4))

@@ -12,7 +12,7 @@ import numpy as np
 
 from cusps import checks
 from cusps.chains.archive import Archive
-from cusps.chains.clock import Clock
+from cusps.chains.context import Clock
 from cusps.errors import OtherRunError
 from cusps.tuning.base import Sampler
 from cusps.types import Coords, Dims, Point

@@ -1,16 +1,40 @@
-"""`cusps.sample`."""
+"""`cusps.sample`, and one run from end to end: bind, choose, tune, collect, judge."""
 
+import math
 import os
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-from cusps.run.driver import drive
-from cusps.run.options import Options, open_run
+import numpy as np
+import psutil
+
+from cusps import precision
+from cusps.backend import accelerated, device, device_count
+from cusps.chains.buffer import DrawBuffer
+from cusps.chains.context import Context, OutOfTime, random_stream
+from cusps.chains.threads import ONE_BLAS_THREAD
+from cusps.posterior import Posterior, bind
+from cusps.run.checkpoint import Checkpoint
+from cusps.run.collect import INTERRUPTED, Collector, out_of_time
+from cusps.run.judge import Judge
+from cusps.run.kept import KeptDraws
+from cusps.run.options import DEFAULT_ESS, Options, Run, open_run
+from cusps.run.plan import FIRST_LOOK, Plan, make_plan, room_for_draws
+from cusps.run.progress import Progress
+from cusps.run.result import Result, make_result, of_verdict
+from cusps.run.variables import Variables
 from cusps.terms.target import Target, as_target
-from cusps.tuning.base import Sampler
-from cusps.types import Coords, Dims, Point
+from cusps.tuning.base import Findings, Sampler, Warmup
+from cusps.tuning.choice import choose, default_chains
+from cusps.types import Attrs, Coords, Dims, Point
 
 if TYPE_CHECKING:
     import xarray
+
+_DRAWS_AFTER_FAULT = 64  # to look at; no number of them could be trusted
 
 
 def sample(
@@ -67,3 +91,135 @@ def sample(
     with open_run(options, options.start_clock()) as run:
         result = drive(target, run)
     return result.warned(stacklevel=2)
+
+
+def drive(target: Target, run: Run) -> Result:
+    options = run.options
+    with ExitStack() as stack:
+        stack.enter_context(ONE_BLAS_THREAD)
+        stack.enter_context(precision.chosen(options.precision == "double"))
+        posterior = bind(target, options.init, options.chains, options.inverse_temperature)
+        sampler = choose(options.sampler, posterior)
+        variables = Variables(posterior, options.dims, options.coords)
+        plan = make_plan(run, options.chains or default_chains(sampler, posterior), variables)
+        checkpoint = Checkpoint(run.archive, run, posterior, plan) if run.archive else None
+        plan = checkpoint.plan if checkpoint else plan
+        advice = "" if run.use.in_memory else ", or pass keep= or checkpoint="
+        room = room_for_draws(plan.chains, variables.numbers, plan.keep or options.draws, advice)
+        kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep)
+        goal, judge = checkpoint.load_draws(kept) if checkpoint else 0, Judge(kept, variables, run)
+        if checkpoint and (stored := checkpoint.result(run)):
+            findings, judged = stored
+            findings += Findings() if judged else of_verdict(judge.at_the_end(), kept)
+        else:
+            bar = stack.enter_context(closing(Progress(options.progress)))
+            random, cluster = random_stream(run.seed, run.number or 0), None
+            if options.executor is not None:
+                from cusps.chains.cluster import Cluster
+
+                cluster = stack.enter_context(closing(Cluster(options.executor)))
+            prepare = cache(lambda: _prepare(variables, plan))
+            journal = checkpoint.journal("warm-up") if checkpoint else None
+            context = Context(random, run.clock, bar.advance, prepare, journal, cluster)
+            warmup = Warmup(posterior, context, plan.chains, options.warmup, plan.draws, run.ess)
+            try:
+                findings = _sample(sampler, warmup, judge, checkpoint, goal, room, bar)
+            except OutOfTime as stop:
+                findings = _unready(stop, judge)
+        findings = _of_settings(run, sampler, posterior, plan) + findings
+        if options.precision == "single":
+            findings += Findings({"accuracy": "approximate"})
+        return make_result(
+            Findings(fault=checkpoint.fault if checkpoint else None) + findings, judge, checkpoint
+        )
+
+
+def _prepare(variables: Variables, plan: Plan) -> None:
+    variables.rehearse(plan.spill)
+    if not plan.keep or plan.keep >= FIRST_LOOK:  # or else the running summary gives the verdict
+        import_module("arviz_stats.base")
+
+
+def _sample(
+    sampler: Sampler,
+    warmup: Warmup,
+    judge: Judge,
+    checkpoint: Checkpoint | None,
+    goal: int,
+    room: int,
+    bar: Progress,
+) -> Findings:
+    run, kept, draws, context = judge.run, judge.kept, judge.run.options.draws, warmup.context
+    try:
+        tuned = sampler.tune(warmup)
+    finally:
+        if context.journal:
+            context.journal.flush()
+    chains, judge = tuned.chains, replace(judge, margin=tuned.ess_margin)
+    findings = Findings({"warmup": chains.iterations}) + tuned.findings
+    if checkpoint:
+        checkpoint.load_chains(chains)
+    if kept.most and hasattr(psutil, "heap_trim"):
+        psutil.heap_trim()  # On an image, malloc sits on 0.2 GB that the compiler has freed.
+
+    bar.phase("sampling", draws and max(draws - kept.done, 0))
+    collector, verdict = Collector(chains, kept, checkpoint, goal), None
+    try:
+        if draws or findings.fault:
+            collector.extend(draws or _DRAWS_AFTER_FAULT)
+        else:
+            patience = math.ceil(sampler.patience * max(judge.wanted, DEFAULT_ESS))
+            verdict = collector.until_converged(judge, patience, room)
+    except OutOfTime as stop:
+        stop.attrs |= findings.attrs
+        raise
+    except KeyboardInterrupt:
+        if not len(kept):
+            raise
+        collector.stopped_by = INTERRUPTED
+    stopped_by, made = collector.stopped_by, kept.done
+    if checkpoint:
+        context = replace(context, journal=checkpoint.journal(f"review {kept.dropped + made}"))
+        checkpoint.save(chains, kept, collector.goal)  # It is written while draws are judged.
+    if draws and not kept.most:  # A checkpoint may hold more than is asked for.
+        kept.done = min(made, draws)
+
+    try:
+        verdict = verdict or judge.at_the_end()
+        findings += tuned.review(kept.draws, None if stopped_by == INTERRUPTED else context)
+    except (KeyboardInterrupt, OutOfTime) as stop:
+        stopped_by = out_of_time(run.clock) if isinstance(stop, OutOfTime) else INTERRUPTED
+        verdict = verdict or judge.at_the_end()
+        findings += tuned.review(kept.draws, None)
+    findings += of_verdict(verdict, kept, stopped_by)
+    if draws and made < draws and not findings.fault:
+        findings += Findings(note=f"Only {made:,} draws a chain, as {stopped_by}.")
+    if checkpoint and not stopped_by and made == kept.done:
+        checkpoint.finish(run, findings)
+    elif checkpoint:
+        checkpoint.wait()
+    return findings
+
+
+def _unready(stop: OutOfTime, judge: Judge) -> Findings:
+    """With no draw to return, it returns where the chains are."""
+    if not len(kept := judge.kept):
+        kept.make_room(1)
+        x = np.resize(stop.x, (kept.buffer.count, stop.x.shape[1]))
+        kept.take(slice(None), 0, {"position": x[:, None]})
+        kept.done = 1
+    fault = f"{out_of_time(judge.run.clock)} before warm-up had ended. Raise it"
+    return Findings({"warmup": 0} | stop.attrs, fault) + of_verdict(judge(final=True), kept)
+
+
+def _of_settings(run: Run, sampler: Sampler, posterior: Posterior, plan: Plan) -> Findings:
+    attrs: Attrs = {
+        "sampler": type(sampler).__name__,
+        "accuracy": sampler.accuracy,
+        "inverse_temperature": posterior.inverse_temperature,
+        "seed": run.seed if run.seed < 2**63 else str(run.seed),
+        "device": "Dask" if run.options.executor else device(0).device_kind,
+        "devices": min(device_count(), plan.chains) if accelerated() else 1,
+        "precision": run.options.precision,
+    }
+    return Findings(attrs)

@@ -10,6 +10,7 @@ import threading
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from cusps.accuracy.r_hat import r_hat_of_halves
 from cusps.chains.threads import in_parallel
@@ -88,8 +89,6 @@ class RunningSummary:
         Each is therefore allowed what chance would do to one that does mix well: as well as its
         jumps suggest, which rest on every draw, and in any case well enough to pass.
         """
-        from scipy.special import chdtri
-
         moments = np.hstack(in_parallel(lambda part: self._moments(draws, part), self._blocks()))
         *_, ess, bound, r_hat = moments[:, which]
         plain = worst_of(np.minimum(ess, bound), r_hat, wanted)
@@ -100,7 +99,7 @@ class RunningSummary:
 
         def luck(freedom: int) -> float:
             """The most that chance is likely to multiply any one of so many variances by."""
-            return chdtri(freedom, 0.25 / ess.size) / freedom
+            return scipy.special.chdtri(freedom, 0.25 / ess.size) / freedom
 
         bound = np.minimum(bound, max(chains * draws, wanted))
         sound = np.maximum(bound * np.median(ess / bound), max(wanted, chains / limit))
@@ -164,8 +163,6 @@ class RunningSummary:
 
     def _quantiles(self, part: slice) -> np.ndarray:
         """Within its bin, a quantile is placed as if the law were normal there."""
-        from scipy.special import ndtri
-
         counts = self.arrays["counts"][part].cumsum(1)
         total, rows = counts[0, -1], np.arange(len(counts))
         edges = np.sinh(np.linspace(-_REACH, _REACH, _BINS + 1))
@@ -178,7 +175,7 @@ class RunningSummary:
                 self.arrays["centre"][part] + self.arrays["scale"][part] * edges[[bin_, bin_ + 1]]
             )
             (low, high), (a, b) = ends.clip(*self.arrays["range"][:, part]), shares / total
-            inner = (a > 0) & (b < 1)
-            a, b, at = (np.where(inner, ndtri(np.where(inner, p, 0.5)), p) for p in (a, b, level))
+            inner, shares = (a > 0) & (b < 1), np.array(np.broadcast_arrays(a, b, level))
+            a, b, at = np.where(inner, scipy.special.ndtri(np.where(inner, shares, 0.5)), shares)
             quantiles.append(low + (high - low) * (at - a) / (b - a))
         return np.array(quantiles)

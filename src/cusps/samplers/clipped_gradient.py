@@ -18,11 +18,11 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from cusps import checks
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Stats
-from cusps.samplers.noise import standard_normal
+from cusps.samplers.base import Kernel, Stats, standard_normal
 
 LARGEST_BOUND = 14.0  # A draw then takes a million attempts.
 _Noise = tuple[jax.Array, ...]
@@ -68,11 +68,10 @@ class RetryProgram(Kernel[State, _Noise]):
     reported: tuple[str, ...] = _TALLIES
 
     def __init__(self, eta: float | np.ndarray, bound: float) -> None:
-        from scipy.special import pdtr
-
         self.eta, self.bound = eta, bound
         # The table ends where the Poisson tail is under the spacing of double-precision uniforms.
-        self.batch_cdf = pdtr(np.arange(math.ceil(2 * bound + 12 * bound**0.5 + 9)), 2 * bound)
+        sizes = np.arange(math.ceil(2 * bound + 12 * bound**0.5 + 9))
+        self.batch_cdf = scipy.special.pdtr(sizes, 2 * bound)
 
     @abstractmethod
     def anchor(self, position: jax.Array, normal: jax.Array) -> jax.Array:

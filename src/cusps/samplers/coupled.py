@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Position, Stats
-from cusps.samplers.noise import standard_normal
+from cusps.samplers.base import Kernel, Position, Stats, standard_normal
 from cusps.samplers.ula import Langevin
 from cusps.terms.capabilities import Kinked
 

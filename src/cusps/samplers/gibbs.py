@@ -8,8 +8,7 @@ import numpy as np
 
 from cusps.geometry.energy import Energy
 from cusps.geometry.solves import Solve
-from cusps.samplers.base import Kernel, Position, Stats
-from cusps.samplers.noise import standard_normal
+from cusps.samplers.base import Kernel, Position, Stats, standard_normal
 from cusps.terms.capabilities import Mixture
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.types import Evaluation, Tree

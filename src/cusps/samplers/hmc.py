@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Stats
-from cusps.samplers.noise import standard_normal
+from cusps.samplers.base import Kernel, Stats, standard_normal
 from cusps.types import Scalar, Tree
 
 _DIVERGENT_ERROR = 1000.0  # in the energy, as in Stan

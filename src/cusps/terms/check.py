@@ -1,12 +1,11 @@
 import math
-
-from numpy.typing import ArrayLike
+from typing import Unpack
 
 from cusps import checks
 from cusps.operators.named import OperatorLike
 from cusps.terms.capabilities import Likelihood
 from cusps.terms.piecewise import PiecewiseLinear
-from cusps.terms.unknown import Weight
+from cusps.terms.term import TermOptions
 
 
 class Check(PiecewiseLinear, Likelihood):
@@ -16,14 +15,9 @@ class Check(PiecewiseLinear, Likelihood):
     """
 
     def __init__(
-        self,
-        operator: OperatorLike = None,
-        *,
-        offset: ArrayLike = 0.0,
-        weight: ArrayLike | Weight = 1.0,
-        tau: float = 0.5,
+        self, operator: OperatorLike = None, *, tau: float = 0.5, **shared: Unpack[TermOptions]
     ) -> None:
-        super().__init__(operator, offset=offset, weight=weight)
+        super().__init__(operator, **shared)
         self.tau = checks.number("tau", tau, below=1)
 
     @property

@@ -32,7 +32,6 @@ class Constraint(Part):
         self.operator = operator_of(self.name, operator)
         self.lower = np.asarray(-math.inf if lower is None else lower, float)
         self.upper = np.asarray(math.inf if upper is None else upper, float)
-        self.weight = 1.0
         if np.isnan(self.lower).any() or np.isnan(self.upper).any():
             raise ValueError("a bound of Constraint is NaN or None; write np.inf for no bound")
         if len({self.lower.shape, self.upper.shape} - {()}) > 1:

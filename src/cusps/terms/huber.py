@@ -1,15 +1,15 @@
 import math
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
 
 from cusps import checks
 from cusps.operators.named import OperatorLike
 from cusps.terms.capabilities import Convex, Likelihood, Moments, Smoothable
 from cusps.terms.piecewise import smoothed_ramp
-from cusps.terms.unknown import Weight
+from cusps.terms.term import TermOptions
 from cusps.types import Evaluation
 
 
@@ -22,14 +22,9 @@ class Huber(Likelihood, Convex, Smoothable):
     largest_curvature = 1.0
 
     def __init__(
-        self,
-        operator: OperatorLike = None,
-        *,
-        offset: ArrayLike = 0.0,
-        weight: ArrayLike | Weight = 1.0,
-        delta: float = 1.0,
+        self, operator: OperatorLike = None, *, delta: float = 1.0, **shared: Unpack[TermOptions]
     ) -> None:
-        super().__init__(operator, offset=offset, weight=weight)
+        super().__init__(operator, **shared)
         self.delta = checks.number("delta", delta)
 
     @property

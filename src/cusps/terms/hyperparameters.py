@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps.pytree import Pytree
 from cusps.terms.target import Part
-from cusps.types import Points
+from cusps.types import Points, Pytree
 
 
 class Hyperparameters(Pytree):

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps.terms.capabilities import Expansion, Mixture, Moments, Smoothable
-from cusps.terms.laplace import mixing_variance
+from cusps.terms.piecewise import mixing_variance
 from cusps.terms.radial import Radial
 from cusps.types import Array, Evaluation, Tree
 

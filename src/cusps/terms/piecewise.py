@@ -7,10 +7,10 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from cusps.operators.base import Dense
 from cusps.terms.capabilities import Kinked, Mixture, Moments, Smoothable
-from cusps.terms.laplace import mixing_variance
 from cusps.terms.term import Elementwise
 from cusps.types import Array, Evaluation, Scalar, Tree
 
@@ -83,8 +83,17 @@ class PiecewiseLinear(Elementwise, Kinked, Smoothable, Mixture):
 
 def smoothed_ramp(mean: np.ndarray, sd: np.ndarray) -> Moments:
     """E max(0, r), P(r > 0) and the density of r at 0, for r ~ N(mean, sd^2)."""
-    from scipy.special import ndtr
-
     t = np.clip(mean / sd, -30, 30)
-    above, height = ndtr(t), np.exp(-t * t / 2) / math.sqrt(2 * math.pi)
+    above, height = scipy.special.ndtr(t), np.exp(-t * t / 2) / math.sqrt(2 * math.pi)
     return mean * above + sd * height, above, height / sd
+
+
+def mixing_variance(size: jax.Array, normal: jax.Array, uniform: jax.Array) -> jax.Array:
+    """v given a |r| = `size`, by Michael, Schucany and Haas's method; it is finite on the kink.
+
+    exp(-a |r|) is proportional to the integral of exp(-a^2 r^2 / (2 v) - v / 2) / sqrt(v) over
+    v > 0, with a constant that is free of a. Given r, 1 / v is inverse Gaussian.
+    """
+    square = normal**2
+    larger = size + square / 2 + jnp.sqrt(square * (size + square / 4))
+    return jnp.where(uniform * (larger + size) <= larger, larger, size**2 / larger)

@@ -2,17 +2,18 @@
 
 import math
 from abc import abstractmethod
-from typing import Self
+from typing import Self, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from cusps.operators.base import Matrix, Sparse
 from cusps.operators.named import OperatorLike
 from cusps.terms.capabilities import Kinked
-from cusps.terms.unknown import Weight
+from cusps.terms.term import TermOptions
 from cusps.types import Evaluation, Scalar, Shape
 
 
@@ -26,16 +27,15 @@ class Radial(Kinked):
         self,
         operator: OperatorLike = None,
         *,
-        offset: ArrayLike = 0.0,
-        weight: ArrayLike | Weight = 1.0,
         groups: ArrayLike | None = None,
+        **shared: Unpack[TermOptions],
     ) -> None:
         self.groups = None
         if groups is not None:
             if np.ndim(groups) != 1:
                 raise ValueError(f"the groups of {self.name} must list one label a row of r")
             self.groups = np.unique(groups, return_inverse=True)[1]
-        super().__init__(operator, offset=offset, weight=weight)
+        super().__init__(operator, **shared)
 
     @abstractmethod
     def profile(self, norm: jax.Array) -> Evaluation:
@@ -64,14 +64,12 @@ class Radial(Kinked):
         sizes = np.bincount(self.groups)
         if np.array_equal(self.groups, np.arange(sizes.size).repeat(sizes.max())):
             return bound.replace(groups=None)
-        from scipy import sparse
-
         # Rows are sorted by label and padded with zeros, so that all groups are equally long.
         order = np.argsort(self.groups, kind="stable")
         rows = np.flatnonzero(np.arange(sizes.max()) < sizes[:, None])
         layout = (sizes.size * sizes.max(), order.size)
-        arrange = sparse.csr_array((np.ones(order.size), (rows, order)), shape=layout)
-        matrix = sparse.csr_array(arrange @ bound.operator.matrix(math.prod(shape)))
+        arrange = scipy.sparse.csr_array((np.ones(order.size), (rows, order)), shape=layout)
+        matrix = scipy.sparse.csr_array(arrange @ bound.operator.matrix(math.prod(shape)))
         return bound.replace(operator=Sparse(matrix), offset=arrange @ bound.offset, groups=None)
 
     def weighted(self, r: jax.Array) -> Evaluation:

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps.operators.named import NamedShape, flat_point
-from cusps.pytree import Pytree
 from cusps.terms.unknown import Powers
-from cusps.types import Evaluation, Point, Shape
+from cusps.types import Evaluation, Point, Pytree, Shape
 
 
 class Summand(Protocol):
@@ -123,6 +122,7 @@ class Part(Target, Pytree, ABC):
 
     weight: np.ndarray | float = 1.0
     unknowns: Powers = ()  # that multiply the weight
+    gradient_only = False
 
     @property
     def parts(self) -> tuple["Part", ...]:
@@ -135,10 +135,6 @@ class Part(Target, Pytree, ABC):
     @property
     def implied_shape(self) -> Shape | None:
         return None
-
-    @property
-    def gradient_only(self) -> bool:
-        return False
 
     def times(self, factor: float | np.ndarray) -> Self:
         return self.replace(weight=factor * self.weight)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, TypedDict
 
 import jax
 import numpy as np
@@ -14,6 +14,13 @@ from cusps.operators.named import OperatorLike, operator_of
 from cusps.terms.target import Part
 from cusps.terms.unknown import Weight
 from cusps.types import Evaluation, Points, Shape
+
+
+class TermOptions(TypedDict, total=False):
+    """What a loss with arguments of its own passes on to `Term`."""
+
+    offset: ArrayLike
+    weight: ArrayLike | Weight
 
 
 class Term(Part):

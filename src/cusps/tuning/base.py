@@ -14,9 +14,11 @@ from cusps.geometry.frame import Frame
 from cusps.geometry.gaussian_fit import fit_gaussian
 from cusps.posterior import Posterior
 from cusps.samplers.base import Kernel
-from cusps.tuning.needs import Need, no_constraints
+from cusps.terms.target import Part
 from cusps.types import Attrs
 
+# What a sampler needs. If it is not met, it gives the words that follow the sampler's name.
+Need = Callable[[Posterior], str | None]
 K = TypeVar("K", bound=Kernel)
 _UNREACHED_MASS = 1e-3  # Less than this does not move a summary.
 
@@ -69,6 +71,40 @@ class Tuned:
     findings: Findings = field(default_factory=Findings)
     review: Callable[[Draws, Context | None], Findings] = lambda draws, context: Findings()
     ess_margin: float = 1.0  # for targets on which the ESS of a short run is apt to flatter
+
+
+def potential_value(posterior: Posterior) -> str | None:
+    if posterior.written.has_value:
+        return None
+    return (
+        "needs the potential's value, but the target has only a gradient. Leave the sampler out, "
+        "or use cusps.Proximal()"
+    )
+
+
+def no_constraints(posterior: Posterior) -> str | None:
+    if not (posterior.plane or posterior.region):
+        return None
+    return "cannot honour a Constraint. HMC can, given the potential's value; it is the default"
+
+
+def only_bounds(posterior: Posterior) -> str | None:
+    others = posterior.plane or (posterior.region and not posterior.region.is_box)
+    return "needs constraints that are plain bounds. Use cusps.HMC()" if others else None
+
+
+def known_weights(posterior: Posterior) -> str | None:
+    return "needs every weight to be known" if posterior.hyper else None
+
+
+def every_part(capability: type[Part], words: str) -> Need:
+    def need(posterior: Posterior) -> str | None:
+        if not (others := posterior.lacking(capability)):
+            return None
+        advice = "Leave the sampler out, or use cusps.HMC()"
+        return f"needs every part to be {words}, and {others[0].name} is not. {advice}"
+
+    return need
 
 
 class Sampler(ABC):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
@@ -19,10 +20,18 @@ from cusps.samplers.gibbs import GibbsSweep
 from cusps.terms.capabilities import Mixture
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.term import Term
-from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, more_than_chance
-from cusps.tuning.burn_in import burn_in
-from cusps.tuning.needs import every_part, no_constraints, potential_value
-from cusps.tuning.start import start_spread
+from cusps.tuning.base import (
+    Findings,
+    Sampler,
+    Tuned,
+    Warmup,
+    every_part,
+    more_than_chance,
+    no_constraints,
+    potential_value,
+)
+from cusps.tuning.start import burn_in, start_spread
+from cusps.tuning.step_size import StepSize
 from cusps.types import Entries
 
 _LARGEST_SYSTEM, _MOST_ENTRIES = 5000, 2 * 10**8  # Past these a sweep takes seconds, or gigabytes.
@@ -93,9 +102,8 @@ def _compressed(term: Mixture) -> Mixture:
 
 def _stack(terms: Sequence[Term], size: int) -> tuple[Entries, np.ndarray]:
     """The rows of all the operators that have any weight, and which rows those are."""
-    from scipy import sparse
-
-    whole = sparse.vstack([sparse.csr_array(term.operator.matrix(size)) for term in terms], "csr")
+    each = [scipy.sparse.csr_array(term.operator.matrix(size)) for term in terms]
+    whole = scipy.sparse.vstack(each, "csr")
     whole.eliminate_zeros()
     whole.sort_indices()
     rows = np.flatnonzero(np.concatenate([term.per_row(term.weight) for term in terms]))
@@ -128,10 +136,10 @@ def _settle_stride(chains: Chains[GibbsSweep], budget: float) -> None:
             basis.append(row)
     directions = np.linalg.inv(basis)
     # The counts are about the curvature of a log weight, where the data determine it.
-    lengths = 3 / np.sqrt(1 + np.abs(hyper.counts @ directions))
+    lengths = StepSize(3 / np.sqrt(1 + np.abs(hyper.counts @ directions)), gain=3, patience=6)
     iterations = math.ceil(24 * count / chains.count)
-    for round_ in range(24):
-        chains.kernel = chains.kernel.replace(stride=directions * lengths)
+    for _ in range(24):
+        chains.kernel = chains.kernel.replace(stride=directions * lengths.value)
         if chains.iterations + iterations > budget:
             break
         draws = chains.advance(iterations)
@@ -140,4 +148,4 @@ def _settle_stride(chains: Chains[GibbsSweep], budget: float) -> None:
             np.nan_to_num(draws["acceptance_rate"]) - _ACCEPTANCE,
         )
         miss = np.bincount(taken, misses.ravel(), count) / (np.bincount(taken, minlength=count) + 1)
-        lengths = lengths * np.exp(3 * miss / (1 + round_ / 6))
+        lengths.update(miss)

@@ -15,11 +15,9 @@ from cusps.geometry.gaussian_fit import aligned
 from cusps.posterior import Posterior
 from cusps.samplers.hmc import Hamiltonian
 from cusps.terms.piecewise import PiecewiseLinear
-from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, more_than_chance
-from cusps.tuning.burn_in import burn_in
+from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, more_than_chance, potential_value
 from cusps.tuning.learned_frame import learn_frame
-from cusps.tuning.needs import potential_value
-from cusps.tuning.start import rough_centre, start_spread
+from cusps.tuning.start import burn_in, rough_centre, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
 from cusps.types import Attrs
 

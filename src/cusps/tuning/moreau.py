@@ -13,11 +13,17 @@ from cusps.posterior import Posterior
 from cusps.samplers.moreau import DAMPING, ChebyshevLangevin, MoreauLangevin
 from cusps.terms.capabilities import Convex, Kinked
 from cusps.terms.term import Term
-from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, fills_a_core
-from cusps.tuning.burn_in import burn_in
-from cusps.tuning.needs import known_weights, no_constraints
+from cusps.tuning.base import (
+    Findings,
+    Sampler,
+    Tuned,
+    Warmup,
+    fills_a_core,
+    known_weights,
+    no_constraints,
+)
 from cusps.tuning.probes import largest_eigenvalue, normal_products, on_device
-from cusps.tuning.start import start_as_asked
+from cusps.tuning.start import burn_in, start_as_asked
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from cusps.chains.compiler import OnDevices, compiled
 from cusps.terms.term import Term
@@ -31,10 +32,9 @@ def normal_products(terms: Sequence[Term], v: jax.Array) -> jax.Array:
 
 def largest_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], size: int) -> float:
     """Of a positive map, by Lanczos's method, and a hundredth more so as to err high."""
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
     start = np.random.default_rng(0).normal(size=size)
     if size == 1 or not apply(start).any():
         return float(apply(start)[0] / start[0])
-    operator = LinearOperator((size, size), apply, dtype=float)
-    return 1.01 * float(eigsh(operator, 1, v0=start, tol=1e-2, return_eigenvectors=False)[0])
+    operator = scipy.sparse.linalg.LinearOperator((size, size), apply, dtype=float)
+    values, _ = scipy.sparse.linalg.eigsh(operator, 1, v0=start, tol=1e-2)
+    return 1.01 * float(values[0])

@@ -16,9 +16,9 @@ from cusps.samplers.proximal import ProximalKernel
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.term import normal_matrix
 from cusps.tuning.base import Findings, Sampler, Tuned, Warmup
-from cusps.tuning.burn_in import burn_in
 from cusps.tuning.pilot import run_pilot
-from cusps.tuning.start import start_as_asked
+from cusps.tuning.start import burn_in, start_as_asked
+from cusps.tuning.step_size import StepSize
 from cusps.types import Attrs
 
 # In a frame of unit variance. Longer steps would forget tails that are heavier than the frame's.
@@ -100,17 +100,17 @@ def _clipping(draws: Draws) -> tuple[float, float]:
 def _settle_eta(chains: Chains[ProximalKernel], sampler: Proximal, budget: float) -> None:
     """Clipping is rare at the goal, so each round is long enough to see it about a dozen times."""
     draws = min(1 / sampler.tolerance, 1e5) / max(1, math.exp(sampler.bound - 1))
-    settled = 0
+    eta = StepSize(
+        chains.kernel.outer_eta, 0.35, patience=4, near=math.log(3), largest=_LARGEST_ETA
+    )
     for _ in range(60):
-        iterations = math.ceil(max(draws, 64) * (1 + settled / 2) / chains.count)
-        if settled == 8 or chains.iterations + iterations > budget:
+        iterations = math.ceil(max(draws, 64) * (1 + eta.settled / 2) / chains.count)
+        if eta.settled == 8 or chains.iterations + iterations > budget:
             break
         share, excess = _clipping(chains.advance(iterations))
         load = max(excess, share * sampler.bound / _SHARE_PER_EXCESS) / sampler.tolerance
-        factor = max(load, 0.1) ** (-0.35 / (1 + settled / 4))
-        eta = min(chains.kernel.outer_eta * max(factor, 0.1), _LARGEST_ETA)
-        settled += 0.3 < load < 3 or eta == _LARGEST_ETA
-        chains.kernel = ProximalKernel(eta, sampler.bound, np.ones(chains.frame.centre.size))
+        eta.update(-math.log(np.clip(load, 0.1, 700)))  # at most tenfold in a round
+        chains.kernel = ProximalKernel(eta.value, sampler.bound, np.ones(chains.frame.centre.size))
         chains.restart(chains.position)
 
 

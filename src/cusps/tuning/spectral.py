@@ -9,8 +9,7 @@ from cusps import checks
 from cusps.accuracy.halving import bias_by_halving
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
-from cusps.chains.clock import OutOfTime
-from cusps.chains.context import Context
+from cusps.chains.context import Context, OutOfTime
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
 from cusps.geometry.spectral import wave_axes
@@ -19,10 +18,19 @@ from cusps.posterior import Posterior
 from cusps.samplers.hmc import OptionallyTested
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.term import Term
-from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, fills_a_core
+from cusps.tuning.base import (
+    Findings,
+    Sampler,
+    Tuned,
+    Warmup,
+    every_part,
+    fills_a_core,
+    only_bounds,
+    potential_value,
+)
 from cusps.tuning.hmc import review_divergences
-from cusps.tuning.needs import every_part, only_bounds, potential_value
 from cusps.tuning.spectral_fit import SpectralFit
+from cusps.tuning.step_size import StepSize
 from cusps.tuning.trajectory import QUARTER_TURN
 from cusps.types import Attrs
 
@@ -103,23 +111,23 @@ def _lasting(duration: float, step_size: float, tested: bool) -> OptionallyTeste
 
 
 def _settle_tested(chains: Chains[OptionallyTested], duration: float) -> None:
-    step_size, batch = 0.7 * chains.frame.centre.size**-0.3, math.ceil(16 / chains.count)
-    for round_ in range(10):
-        chains.kernel = _lasting(duration, step_size, True)
-        miss = chains.advance(batch)["acceptance_rate"].mean() - 0.7
-        step_size *= math.exp(2 * miss / (1 + round_ / 4))
-    chains.kernel = _lasting(duration, step_size, True)
+    step = StepSize(0.7 * chains.frame.centre.size**-0.3, gain=2, patience=4)
+    for _ in range(10):
+        chains.kernel = _lasting(duration, step.value, True)
+        step.update(chains.advance(math.ceil(16 / chains.count))["acceptance_rate"].mean() - 0.7)
+    chains.kernel = _lasting(duration, step.value, True)
 
 
 def _settle_untested(
     chains: Chains[OptionallyTested], duration: float, tolerance: float, stable: float
 ) -> float:
-    step_size = min(_FIRST_STEP * (tolerance / 0.02) ** 0.5, stable)
+    step = StepSize(min(_FIRST_STEP * (tolerance / 0.02) ** 0.5, stable), gain=0.7)
     for _ in range(6):
-        chains.kernel = _lasting(duration, step_size, False)
+        chains.kernel = _lasting(duration, step.value, False)
         if (bias := bias_by_halving(chains)) <= tolerance:
             return bias
-        step_size = chains.kernel.step_size * max(0.8 * tolerance / bias, 0.1) ** 0.7
+        step.value = chains.kernel.step_size
+        step.update(math.log(max(0.8 * tolerance / bias, 0.1)))
     raise ValueError(f"the bias does not fall to {tolerance:g}; use SpectralHMC(exact=True)")
 
 

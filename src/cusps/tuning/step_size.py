@@ -23,5 +23,6 @@ class StepSize(Generic[T]):
 
     def update(self, miss: T) -> None:
         moved = self.value * np.exp(self.gain / (1 + self.settled / self.patience) * miss)
-        self.value = np.clip(moved, 1e-300, self.largest)
+        held = np.minimum(moved, self.largest)
+        self.value = held if np.ndim(held) else held.item()  # A NumPy scalar would compile anew.
         self.settled += bool(np.all((np.abs(miss) < self.near) | (moved >= self.largest)))

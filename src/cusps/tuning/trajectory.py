@@ -6,6 +6,7 @@ import numpy as np
 
 from cusps.chains.chains import Chains
 from cusps.samplers.hmc import Hamiltonian
+from cusps.tuning.step_size import StepSize
 
 QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
 _MOST_STEPS = 512  # A target that needs more has a frame too poor for length to mend.
@@ -27,27 +28,24 @@ class TrajectoryTuner:
         Far out, rotating about the frame's centre does harm, and any step across a kink is accepted
         about half the time, so asking for more would shrink the step to nothing.
         """
-        steps = min(math.ceil(QUARTER_TURN / self.step_size), 32)
-        kernel = type(self.chains.kernel)(self.step_size, steps, float(near), halvings=3)
-        self._adapt(kernel, 1, goal=0.75 if near else 0.4, gain=1.2 / self.batch**0.5)
-        self.step_size = min(self.step_size, self.longest_step)
+        step = StepSize(self.step_size, gain=1.2 / self.batch**0.5, largest=self.longest_step)
+        steps = min(math.ceil(QUARTER_TURN / step.value), 32)
+        kernel = type(self.chains.kernel)(step.value, steps, float(near), halvings=3)
+        self._adapt(step, kernel, 1, goal=0.75 if near else 0.4)
 
     def settle_one_step(self) -> None:
-        for round_ in range(20):
-            kernel = Hamiltonian(self.step_size, 1, 0.0)
-            self._adapt(kernel, 8 * self.batch, goal=0.6, gain=2 / (1 + round_ / 4))
-        self.chains.kernel = Hamiltonian(self.step_size, 1, 0.0)
+        step = StepSize(self.step_size, gain=2, patience=4)
+        for _ in range(20):
+            self._adapt(step, Hamiltonian(step.value, 1, 0.0), 8 * self.batch, goal=0.6)
+        self.chains.kernel = Hamiltonian(step.value, 1, 0.0)
         self._guard(64 * self.batch)
 
     def settle_step_size(self, goal: float, rounds: int) -> None:
-        settled = 0
+        step = StepSize(self.step_size, gain=3, patience=3, near=0.15, largest=QUARTER_TURN)
         for _ in range(5 * rounds):
-            steps = min(math.ceil(QUARTER_TURN / self.step_size), _MOST_STEPS)
-            kernel = Hamiltonian(self.step_size, steps, 1.0)
-            miss = self._adapt(kernel, 3 * self.batch, goal=goal, gain=3 / (1 + settled / 3))
-            self.step_size = min(self.step_size, QUARTER_TURN)
-            settled += abs(miss) < 0.15 or self.step_size == QUARTER_TURN
-            if settled == rounds:
+            steps = min(math.ceil(QUARTER_TURN / step.value), _MOST_STEPS)
+            self._adapt(step, Hamiltonian(step.value, steps, 1.0), 3 * self.batch, goal)
+            if step.settled == rounds:
                 break
 
     def settle_length(self, least_steps: int) -> None:
@@ -82,11 +80,9 @@ class TrajectoryTuner:
             self.chains.kernel = self.chains.kernel.replace(halvings=_HALVINGS)
         return draws["position"]
 
-    def _adapt(self, kernel: Hamiltonian, iterations: int, *, goal: float, gain: float) -> float:
-        """Move the step size towards the acceptance rate `goal`; return by how much it missed."""
-        if self.chains.iterations + iterations > self.budget:
-            return 0.0
-        self.chains.kernel = kernel
-        miss = float(self.chains.advance(iterations)["acceptance_rate"].mean()) - goal
-        self.step_size = max(self.step_size * math.exp(gain * miss), 1e-12)
-        return miss
+    def _adapt(self, step: StepSize[float], kernel: Hamiltonian, length: int, goal: float) -> None:
+        """Run, if the budget allows, and move the step towards the acceptance rate `goal`."""
+        if self.chains.iterations + length <= self.budget:
+            self.chains.kernel = kernel
+            step.update(self.chains.advance(length)["acceptance_rate"].mean() - goal)
+        self.step_size = float(np.clip(step.value, 1e-12, step.largest))

@@ -16,9 +16,9 @@ from cusps.chains.context import Context
 from cusps.geometry.frame import Frame
 from cusps.samplers.ula import Langevin
 from cusps.tuning.base import Findings, Sampler, Tuned, Warmup
-from cusps.tuning.burn_in import burn_in
 from cusps.tuning.pilot import run_pilot
-from cusps.tuning.start import start_as_asked, start_at
+from cusps.tuning.start import burn_in, start_as_asked, start_at
+from cusps.tuning.step_size import StepSize
 from cusps.types import Attrs
 
 DEFAULT_TOLERANCE = 0.02
@@ -102,13 +102,13 @@ def _from_tolerance(tolerance: float, warmup: Warmup) -> Tuned:
     # A coordinate's own is the same with its entry of the precision.
     precisions = (np.linalg.inv(frame.factor) ** 2).sum(0) if frame.dense else frame.factor**-2
     stiffest = float((np.sqrt(precisions) / frame.sd).max())
-    step_size = beta * min(_AIM * tolerance / 0.52 / stiffest, variances.min() / 2)
+    step = StepSize(beta * min(_AIM * tolerance / 0.52 / stiffest, variances.min() / 2), gain=4 / 3)
     chains = warmup.make_chains(
-        Langevin(step_size, beta), posterior.energy(Frame.shifted(frame.centre))
+        Langevin(step.value, beta), posterior.energy(Frame.shifted(frame.centre))
     )
     z = pilot.x - frame.centre
     for _ in range(12):
-        kernel, relaxation = Langevin(step_size, beta), variances.max() * beta / step_size
+        kernel, relaxation = Langevin(step.value, beta), variances.max() * beta / step.value
         length = math.ceil(max(coupling.RELAXATION_TIMES * relaxation, 2000))
         chains.kernel = kernel
         chains.restart(z)
@@ -118,7 +118,7 @@ def _from_tolerance(tolerance: float, warmup: Warmup) -> Tuned:
         if excess <= 1:
             break
         z = np.resize(bias.position, z.shape)
-        step_size *= max(_AIM / excess, 0.1) ** (4 / 3)
+        step.update(math.log(max(_AIM / excess, 0.1)))  # The bias is of order 3/4 or more.
     else:
         raise ValueError(f"ULA's bias does not fall to tolerance={tolerance:g}. {_POINTER}")
 

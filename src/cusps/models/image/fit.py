@@ -76,7 +76,7 @@ class ImageFit(Fit):
         return pd.DataFrame(table).rename_axis("channel")
 
     def plot(self) -> "Figure":
-        from cusps.report.images import plot_restoration
+        from cusps.report.fits import plot_restoration
 
         data = np.asarray(self.trace["constant_data/image"])
         return plot_restoration({"data": data, "mean": self.mean, "mode": self.mode}, self.sd)

@@ -50,7 +50,9 @@ BAD = {
     "two different positive steps": lambda: cusps.convergence_study(terms.L1(), [0.1, 0.1]),
     "over the limit": lambda: cusps.convergence_study(terms.L1(), [1e-9, 1e-8], time=10),
     "has no value": lambda: Potential(grad=jnp.sign).value(1.0),
-    "HMC needs the potential's value": lambda: cusps.sample(Potential(grad=jnp.sign), cusps.HMC()),
+    "HMC needs the potential's value": lambda: cusps.sample(
+        Potential(grad=jnp.sign), cusps.HMC(), init=0.0
+    ),
     "what shape x has": lambda: cusps.sample(Potential(jnp.sum)),
     r"init has shape \(3,\)": lambda: cusps.sample(terms.L1(X), init=np.ones(3)),
     "init must be finite": lambda: cusps.sample(terms.L1(), init=np.nan),

@@ -30,6 +30,7 @@ def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: j
 def _run(kernel: Kernel, energy: Energy, state: Tree, noise: Tree, span: jax.Array) -> Tree:
     """Take the block's steps from span[0] up to span[1], and record each in its row."""
 
+    @jax.jit  # so that it is traced once, though it is used twice
     def transition(state: Tree, row: Tree) -> tuple[Tree, Stats]:
         state, stats = kernel.step(energy, state, jax.tree.map(lambda a: a[row], noise))
         return state, {"position": state.position, **stats}

@@ -1,19 +1,26 @@
 """The threads that chains and diagnostics run on."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cusps.backend import cores, device_count
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes a tenth of a small run, and only an import can bring another."""
+    return ThreadpoolController()
 
 
 class _OneBlasThread:
@@ -28,7 +35,9 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if not self._calls:
-                self._limits.enter_context(threadpool_limits(1, "blas"))
+                self._limits.enter_context(
+                    _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+                )
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:

@@ -1,4 +1,6 @@
 import gc
+import os
+import subprocess
 import sys
 
 import matplotlib
@@ -8,12 +10,12 @@ from hypothesis import settings
 from cusps import backend
 
 matplotlib.use("agg")
-# Most of the suite's time would go on compiling, and on looking for garbage among imported modules.
-backend._CPU_OPTIONS |= {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
-gc.set_threshold(100_000)
+# Half of the suite's time would go on compiling programs that then run for a moment.
+QUICK_TO_COMPILE = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_optimization_level=1"
+)
+gc.set_threshold(100_000)  # Each collection walks all the imported modules.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -30,6 +32,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if "XLA_FLAGS" not in os.environ:  # An XLA that does not know a flag ends the process.
+        trial = [sys.executable, "-c", "import jax; jax.devices()"]
+        flagged = os.environ | {"XLA_FLAGS": QUICK_TO_COMPILE}
+        known = not subprocess.run(trial, env=flagged, capture_output=True).returncode
+        os.environ["XLA_FLAGS"] = QUICK_TO_COMPILE if known else ""
     if config.getoption("--plain-jit"):
         import jax
         from jaxlib import xla_client

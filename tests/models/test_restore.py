@@ -139,11 +139,15 @@ def test_bit_depth_changes_only_the_units():
         assert rms(fit.sd / unit / first.sd - 1) < 0.05
 
 
-def test_a_photographs_border_does_not_ring():
+@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
+@pytest.mark.parametrize("length", [{"draws": 600}, pytest.param({}, marks=pytest.mark.slow)])
+def test_a_photographs_border_does_not_ring(length):
     scene, kernel = picture(96), np.eye(7) / 7
     noise = np.random.default_rng(0).normal(size=(76, 76))
     y, x = ndimage.convolve(scene, kernel)[10:-10, 10:-10] + noise, scene[10:-10, 10:-10]
-    fit, rim = cusps.restore(y, op.Convolution(kernel), ess=50, seed=0), np.ones(y.shape, bool)
+    fit = cusps.restore(y, op.Convolution(kernel), ess=50, seed=0, **length)
+    assert fit.converged or length
+    rim = np.ones(y.shape, bool)
     rim[6:-6, 6:-6] = False
     assert rms((fit.mean - x)[rim]) < min(1.5 * rms((fit.mean - x)[~rim]), 0.6 * rms((y - x)[rim]))
 

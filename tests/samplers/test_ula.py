@@ -15,7 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::cusps.BiasWarning")
 def test_one_step_is_equation_two():
     x, z = np.array([[0.5, -2.0]]), np.array([[1.0, -0.3]])
     with jax.enable_x64():
-        state, _ = Langevin(0.1, 4.0).step(lambda x: (None, jnp.sign(x) + x), Position(x), z)
+        # A kernel is given the energy beta U.
+        state, _ = Langevin(0.1, 4.0).step(lambda x: (None, 4 * (jnp.sign(x) + x)), Position(x), z)
     np.testing.assert_allclose(state.position, x - 0.1 * (np.sign(x) + x) + np.sqrt(0.2 / 4) * z)
 
 

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from cusps.backend import accelerated
 from cusps.types import Array, Entries, Pytree, Tree
 
 # Rotations are unrolled, so the time to compile them grows with these two.
 MOST_BANDS, _MOST_ROWS_A_COLUMN = 5, 4
+_GPU_BATCH_NUMBERS = 2**27  # A GPU solves for many chains at once, each with its own scaled matrix.
 _Draw = tuple[jax.Array, jax.Array]  # x, and the cost
 
 
@@ -106,7 +108,10 @@ class _Split(Solve):
         self.normals = matrix.shape[1]
 
     def draw(self, s: jax.Array, t: jax.Array, noise: jax.Array) -> _Draw:
-        x, cost = jax.lax.map(lambda columns: self._one_chain(*columns), (s.T, t.T, noise.T))
+        batch = (
+            _GPU_BATCH_NUMBERS // (self.dense.size + self.normals) + 1 if accelerated() else None
+        )
+        x, cost = jax.lax.map(lambda a: self._one_chain(*a), (s.T, t.T, noise.T), batch_size=batch)
         return x.T, cost
 
     def operations(self) -> float:

@@ -1,3 +1,5 @@
+from itertools import product
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from support import assert_mean, assert_moments, draws_of
 
 import cusps
 from cusps import HMC, Gibbs, terms, unknown
+from cusps.geometry import solves
 from cusps.geometry.solves import Banded, Tall, Wide, band_layout
 from cusps.models.trend.fit import differences
 
@@ -25,14 +28,18 @@ def system(kind):
     return matrix, kind(matrix)
 
 
-@pytest.mark.parametrize("kind", [Banded, Tall, Wide])
-def test_each_solve_has_the_exact_mean_covariance_and_cost(kind):
+@pytest.mark.parametrize(
+    ("kind", "batched"), [(Banded, False), *product([Tall, Wide], [False, True])]
+)
+def test_each_solve_has_the_exact_mean_covariance_and_cost(kind, batched, monkeypatch):
+    monkeypatch.setattr(solves, "accelerated", lambda: batched)
+    monkeypatch.setattr(solves, "_GPU_BATCH_NUMBERS", 300)  # A few chains, and some left over.
     (matrix, solve), random = system(kind), np.random.default_rng(1)
     s, t = random.uniform(0.5, 2, matrix.shape[0]), random.normal(size=matrix.shape[0])
     noise = np.column_stack([np.zeros(solve.normals), np.eye(solve.normals)])
     columns = [np.tile(a[:, None], noise.shape[1]) for a in (s, t)]
     with jax.enable_x64():
-        x, cost = map(np.asarray, jax.jit(kind.draw)(solve, *columns, noise))
+        x, cost = map(np.asarray, jax.jit(lambda *a: kind.draw(*a))(solve, *columns, noise))
     scaled = s[:, None] * matrix.toarray()
     mean, least = np.linalg.lstsq(scaled, s * t)[:2]
     root = x[:, 1:] - x[:, :1]

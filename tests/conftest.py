@@ -11,10 +11,7 @@ from cusps import backend
 
 matplotlib.use("agg")
 # Half of the suite's time would go on compiling programs that then run for a moment.
-QUICK_TO_COMPILE = (
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_optimization_level=1"
-)
+QUICK_TO_COMPILE = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
 gc.set_threshold(100_000)  # Each collection walks all the imported modules.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

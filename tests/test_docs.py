@@ -1,5 +1,6 @@
 """The examples, and every Python block of the manual, run as written."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -57,3 +58,10 @@ def test_every_public_name_is_listed_and_every_link_leads_somewhere():
             if heading:
                 text = (page.parent / name).read_text().lower().replace(" ", "-")
                 assert f"#-{heading}\n" in text, heading
+
+
+def test_every_public_signature_can_be_inspected():
+    public = [getattr(cusps, name) for name in cusps.__all__]
+    methods = [m for p in public if inspect.isclass(p) for _, m in inspect.getmembers(p)]
+    functions = list(filter(inspect.isfunction, public + methods))
+    assert len([inspect.signature(function) for function in functions]) > 50

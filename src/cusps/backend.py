@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 
 from cusps.types import Array, Tree
 
-Device: TypeAlias = Any
+type Device = Any
 
 _MAKING = threading.Lock()
 # Eight lanes of doubles fill the widest registers, which XLA by default leaves unused.

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from cusps.terms.quadratic import Quadratic
 from cusps.terms.target import Part, Target, as_target
 from cusps.terms.term import Elementwise
 from cusps.types import Point, Shape
-
-T = TypeVar("T", bound=Part)
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Posterior:
         """The starts, if each chain has its own."""
         return self.starts if self.starts is not None and len(self.starts) > 1 else None
 
-    def having(self, capability: type[T]) -> list[T]:
+    def having[T: Part](self, capability: type[T]) -> list[T]:
         return [part for part in self.parts if isinstance(part, capability)]
 
     def lacking(self, capability: type[Part]) -> list[Part]:

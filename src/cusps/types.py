@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
@@ -21,9 +21,9 @@ Attrs = dict[str, str | float]  # of a result
 GoingOn = Callable[[], bool]  # whether there is time for more work, and it is wanted
 
 # What the libraries have no type for.
-Entries: TypeAlias = Any  # a NumPy or SciPy sparse matrix
-Tree: TypeAlias = Any  # a JAX pytree, such as the argument or the result of a user's function
-Json: TypeAlias = Any
+type Entries = Any  # a NumPy or SciPy sparse matrix
+type Tree = Any  # a JAX pytree, such as the argument or the result of a user's function
+type Json = Any
 
 
 class Pytree:

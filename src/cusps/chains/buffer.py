@@ -23,7 +23,7 @@ class DrawBuffer:
     def read(self, draws: slice) -> Draws:
         return {name: rows[:, draws] for name, rows in self._arrays.items()}
 
-    def remade(self, draws: slice, length: int) -> "DrawBuffer":
+    def remade(self, draws: slice, length: int) -> DrawBuffer:
         """A sheet of another length that begins with some of this one's draws."""
         buffer = DrawBuffer(self.count, length)
         buffer.put(slice(None), 0, self.read(draws))

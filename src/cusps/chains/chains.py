@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar, cast
+from typing import cast
 
 import jax
 import numpy as np
@@ -20,7 +20,6 @@ from cusps.geometry.spectral import SpectralFrame
 from cusps.samplers.base import Kernel
 from cusps.types import Tree
 
-K = TypeVar("K", bound=Kernel)
 _CHUNK_SECONDS = 0.25  # Progress, Ctrl-C and the time limit are looked at between chunks.
 _REMOTE_CHUNK_SECONDS, _WORTH_SENDING_SECONDS = 2.0, 0.1  # A trip to a cluster takes about 0.03.
 _OPERATIONS_A_SECOND = 5e10  # about the most that a core does
@@ -38,7 +37,7 @@ def _group_count(count: int, frame: Frame) -> int:
     return min(max(count // 8, 2), max(count // 64, 16))
 
 
-class Chains(Generic[K]):
+class Chains[K: Kernel]:
     """Chains of one kernel on one energy. Positions are rows, in the energy's frame.
 
     On CPUs the split into groups follows from the problem alone, never from the machine, and each

@@ -10,7 +10,6 @@ import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import cloudpickle
 import distributed
@@ -23,7 +22,6 @@ from cusps.chains.compiler import OnDevices
 from cusps.chains.group import CompiledKernel, Dynamics, Group, Stretch
 from cusps.types import Tree
 
-T = TypeVar("T")
 _SMALL_BYTES = 2**14  # An array up to this size travels with each task.
 _ASKING_SECONDS = 0.5  # between a worker's questions about Ctrl-C
 
@@ -83,7 +81,7 @@ class Cluster:
         return [self._parcels[layout], *named]
 
 
-def map_whole(
+def map_whole[T](
     client: object, function: Callable[..., T], calls: Iterable[tuple[object, ...]]
 ) -> tuple[list[T], bool]:
     """`function(*call, stopped)` for each call, on the workers; and whether Ctrl-C was pressed.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,10 +13,8 @@ from cusps.backend import device
 from cusps.tracing import TracedFunction
 from cusps.types import Shape, Tree
 
-T = TypeVar("T")
 
-
-class OnDevices(Generic[T]):
+class OnDevices[T]:
     """A tree of arrays, with the copies of it that devices have asked for."""
 
     def __init__(self, tree: T) -> None:
@@ -44,7 +42,7 @@ class _Signature(NamedTuple):
     double: bool
 
 
-def compiled(
+def compiled[T](
     function: Callable[..., T], static: tuple[Hashable, ...], *args: Tree, device: int = 0
 ) -> Callable[..., T]:
     """`partial(function, *static)`, compiled for arguments shaped like `args`.
@@ -61,12 +59,14 @@ def compiled(
     return call
 
 
-def output_layout(function: Callable[..., T], static: tuple[Hashable, ...], *args: Tree) -> T:
+def output_layout[T](function: Callable[..., T], static: tuple[Hashable, ...], *args: Tree) -> T:
     """The shapes and types that the same function returns, without compiling it."""
     return _traced(_signature(function, static, args), 0).out_info
 
 
-def _signature(function: Callable[..., T], static: tuple[Hashable, ...], args: Tree) -> _Signature:
+def _signature(
+    function: Callable[..., Tree], static: tuple[Hashable, ...], args: Tree
+) -> _Signature:
     leaves, layout = jax.tree.flatten(args)
     kinds = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     return _Signature(function, static, layout, kinds, precision.DOUBLE.get())

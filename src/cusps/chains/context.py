@@ -43,7 +43,7 @@ class Clock:
         """Whether so much more work ends within the grace of the whole call."""
         return seconds <= self.left + self.reserved + GRACE_SECONDS
 
-    def shared(self, runs: int) -> "Clock":
+    def shared(self, runs: int) -> Clock:
         """For the first of so many runs. As some end early, it may take twice its even share."""
         left = self.left
         return (
@@ -67,7 +67,7 @@ class Context:
     progress: Callable[[int], object] = lambda iterations: None
     meanwhile: Callable[[], object] = lambda: None
     journal: Journal | None = None
-    cluster: "Cluster | None" = None
+    cluster: Cluster | None = None
 
 
 def random_stream(seed: int | None, number: int = 0) -> np.random.Generator:

@@ -7,14 +7,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache, lru_cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from cusps.backend import cores, device_count
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @lru_cache(maxsize=1)
@@ -53,7 +49,7 @@ if hasattr(os, "register_at_fork"):  # A child has none of the threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """All of the work ends before Ctrl-C or an error is passed on."""
     with ONE_BLAS_THREAD:
         futures = [_pool(max(cores(), device_count())).submit(function, item) for item in items]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _FILES = "summary.csv", "fit.nc", "report.html"
 _CHECKPOINT = "checkpoint.sqlite"
-_JOBS: dict[str, "_Job"] = {}
+_JOBS: dict[str, _Job] = {}
 
 Ess = Annotated[float | None, typer.Option(help="The effective sample size wanted.")]
 MaxSeconds = Annotated[float, typer.Option(help="When the command stops, converged or not.")]
@@ -37,8 +37,8 @@ KeptCheckpoint = Annotated[
 
 @dataclass
 class Answer:
-    fit: "Fit"
-    summary: "pd.DataFrame"
+    fit: Fit
+    summary: pd.DataFrame
     files: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # name: its writer
 
 
@@ -66,7 +66,7 @@ def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[...,
             overwrite: bool,
             checkpoint: Path | None,
             scheduler: str | None,
-            **given: "Json",
+            **given: Json,
         ) -> None:
             claim(out, job.files, overwrite)
             paths = [name for name, value in given.items() if isinstance(value, Path)]
@@ -128,7 +128,7 @@ def resume(
     job.run(record, path, owner.passing, folder, scheduler)
 
 
-def _owner(path: Path) -> "Owner":
+def _owner(path: Path) -> Owner:
     from cusps.chains.archive import Archive
     from cusps.cli.owner import Owner
 
@@ -142,7 +142,7 @@ class _Job:
     files: tuple[str, ...]
 
     def run(
-        self, record: "Json", path: Path, passing: bool, out: Path | None, scheduler: str | None
+        self, record: Json, path: Path, passing: bool, out: Path | None, scheduler: str | None
     ) -> None:
         """A `passing` checkpoint is removed unless it holds unfinished work."""
         from cusps.chains.archive import Archive

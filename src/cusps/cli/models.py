@@ -23,7 +23,7 @@ Formula = Annotated[str, typer.Argument(help='Such as "log(wage) ~ education + r
 
 def _table(
     path: Path, formula: str, *others: str | None, clusters: str | None = None
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """The file, with the formula's categories and the clusters' labels as they are typed."""
     from cusps.data.formula import Formula, names_in
     from cusps.data.tables import read
@@ -39,7 +39,7 @@ def _table(
 
 @fitting()
 def quantile(
-    options: "ModelOptions",
+    options: ModelOptions,
     data: Data,
     formula: Formula,
     tau: Annotated[
@@ -75,7 +75,7 @@ def quantile(
 
 @fitting()
 def lasso(
-    options: "ModelOptions",
+    options: ModelOptions,
     data: Data,
     formula: Formula,
     penalty: Annotated[float | None, typer.Option(help="Lambda. By default it is learned.")] = None,
@@ -95,7 +95,7 @@ def lasso(
 
 @fitting()
 def trend(
-    options: "ModelOptions",
+    options: ModelOptions,
     data: Data,
     columns: Annotated[list[str], typer.Argument(help="The series, one column each.")],
     x: Annotated[

@@ -27,14 +27,14 @@ class Owner:
     results: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, archive: Archive) -> "Owner":
+    def of(cls, archive: Archive) -> Owner:
         record = archive.get("owner")
         return cls(**record[0]) if record else _of_format_1(archive)
 
     def write(self, archive: Archive) -> None:
         archive.put({"owner": (asdict(self), {})})
 
-    def owning(self, folder: Path | None, names: Sequence[str]) -> "Owner":
+    def owning(self, folder: Path | None, names: Sequence[str]) -> Owner:
         return replace(self, results=list(_digests(folder, names).values()) if folder else [])
 
     def not_its_own(self, folder: Path, names: Sequence[str]) -> list[str]:

@@ -22,7 +22,7 @@ _file_option = partial(typer.Option, exists=True, dir_okay=False)
 
 @fitting("restored.png", *(f"{name}.tif" for name in _MAPS))
 def restore(
-    options: "ModelOptions",
+    options: ModelOptions,
     image: Annotated[
         Path, typer.Argument(exists=True, dir_okay=False, help="A PNG, TIFF, JPEG or npy file.")
     ],
@@ -100,7 +100,7 @@ def _slices(text: str, shape: tuple[int, ...]) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def _named_blur(text: str, shape: tuple[int, ...]) -> "np.ndarray":
+def _named_blur(text: str, shape: tuple[int, ...]) -> np.ndarray:
     import numpy as np
 
     found = re.fullmatch(r"(gaussian|box|dis[ck]):(\d*\.?\d+)", text.replace(" ", "").lower())

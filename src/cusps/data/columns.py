@@ -27,7 +27,7 @@ def as_table(data: Table) -> pd.DataFrame:
         data = pd.DataFrame([data])
     try:
         table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError("data must be a DataFrame, or a dict of equally long columns") from None
     return table.rename(columns=str)
 

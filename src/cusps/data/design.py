@@ -85,9 +85,7 @@ class Design:
         self._build(pd.DataFrame(columns), data.index[complete], vet=True)
 
     @classmethod
-    def restore(
-        cls, formula: str, dot: list[str], table: pd.DataFrame, index: pd.Index
-    ) -> "Design":
+    def restore(cls, formula: str, dot: list[str], table: pd.DataFrame, index: pd.Index) -> Design:
         """The design that had these parts. Each column stays the kind of thing that it was."""
         design = cls.__new__(cls)
         design.formula = Formula(

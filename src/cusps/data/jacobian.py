@@ -37,7 +37,7 @@ def log_slopes(formula: Formula, table: pd.DataFrame) -> np.ndarray:
         try:
             own = as_days(table[name]).to_numpy(float)
             slopes = slope(own)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise refusal("it has no slope") from None
         # A slope that follows the step's size is in truth zero or infinite, as a root's is at 0.
         sound = (slopes != 0) & np.isclose(slopes, slope(own, 1e-50), rtol=1e-6, atol=0)

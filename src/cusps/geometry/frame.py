@@ -19,13 +19,13 @@ class Frame(Pytree):
         self.centre, self.factor = centre, factor
 
     @classmethod
-    def unit(cls, centre: np.ndarray) -> "Frame":
+    def unit(cls, centre: np.ndarray) -> Frame:
         """A frame of scale 1, dense if there is room, so that tuning it needs no new compile."""
         size = centre.size
         return cls(centre, np.eye(size) if size <= DENSE_LIMIT else np.ones(size))
 
     @classmethod
-    def shifted(cls, centre: np.ndarray) -> "Frame":
+    def shifted(cls, centre: np.ndarray) -> Frame:
         """x = centre + z."""
         return cls(centre, np.ones(centre.size))
 
@@ -68,7 +68,7 @@ class Frame(Pytree):
             return shifted / self.factor
         return shifted.__array_namespace__().linalg.solve(self.factor, shifted.T).T
 
-    def then(self, inner: "Frame") -> "Frame":
+    def then(self, inner: Frame) -> Frame:
         """The frame of w, where z = inner.centre + inner.factor @ w."""
         factor = self.factor @ inner.factor if inner.dense else self.factor * inner.factor
         return Frame(self.to_x(inner.centre), factor)

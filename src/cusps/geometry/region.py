@@ -28,7 +28,7 @@ class Plane:
     free: np.ndarray
 
     @classmethod
-    def solving(cls, matrix: Entries, values: np.ndarray) -> "Plane":
+    def solving(cls, matrix: Entries, values: np.ndarray) -> Plane:
         from scipy import linalg, sparse
 
         _check_size(matrix, "equalities")
@@ -84,7 +84,7 @@ class Region:
     def is_box(self) -> bool:
         return bool((np.diff(self.matrix.indptr) == 1).all())
 
-    def of_first(self, size: int) -> "Region":
+    def of_first(self, size: int) -> Region:
         return Region(self.matrix[:, :size], self.limits)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeGuard, TypeVar
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,10 @@ from cusps.terms.target import Part, Summand
 from cusps.terms.term import Term, normal_matrix
 from cusps.types import Evaluation, Pytree
 
-T = TypeVar("T", bound=Term)
 _LEAST_SCREENED = 4096  # rows; with fewer, the test of the radius costs more than it saves
 
 
-def framed(term: T, frame: Frame) -> T:
+def framed[T: Term](term: T, frame: Frame) -> T:
     """The term as a function of z: the frame is multiplied into its operator once."""
     matrix = term.operator.matrix(frame.centre.size)
     product = matrix @ frame.factor if frame.dense else matrix * frame.factor
@@ -48,7 +47,7 @@ class Gram(Pytree):
         self.linear = -sum((weight * offset) @ a for a, weight, offset in rows)
         self.constant = sum(weight @ offset**2 / 2 for _, weight, offset in rows)
 
-    def reduced(self) -> "Gram":
+    def reduced(self) -> Gram:
         """With A as one column if it is diagonal, up to rounding."""
         diagonal = np.diag(self.matrix)
         if np.abs(self.matrix - np.diag(diagonal)).max() > 1e-11 * diagonal.max():

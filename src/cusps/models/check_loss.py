@@ -21,10 +21,10 @@ class CheckLoss:
     weights: np.ndarray
     tau: np.ndarray
 
-    def rows(self, index: np.ndarray) -> "CheckLoss":
+    def rows(self, index: np.ndarray) -> CheckLoss:
         return CheckLoss(self.X[index], self.y[index], self.weights[index], self.tau[index])
 
-    def with_rows(self, X: np.ndarray, y: np.ndarray | float, slopes: np.ndarray) -> "CheckLoss":
+    def with_rows(self, X: np.ndarray, y: np.ndarray | float, slopes: np.ndarray) -> CheckLoss:
         """Plus sum_i slopes_i |y_i - X_i b|."""
         weights, tau = (
             np.append(self.weights, 2 * slopes),
@@ -32,7 +32,7 @@ class CheckLoss:
         )
         return CheckLoss(np.vstack([self.X, X]), np.append(self.y, y), weights, tau)
 
-    def with_penalty(self, penalties: np.ndarray) -> "CheckLoss":
+    def with_penalty(self, penalties: np.ndarray) -> CheckLoss:
         """Plus sum_j penalties_j |b_j|."""
         some = penalties > 0
         if not some.any():

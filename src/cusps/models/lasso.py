@@ -54,7 +54,7 @@ def lasso(
     groups: bool | Sequence[Sequence[str]] | None = None,
     ridge: float = 0.0,
     **options: Unpack[ModelOptions],
-) -> "LassoFit":
+) -> LassoFit:
     """Fit a regression whose coefficients have Laplace priors of rate penalty / sigma.
 
     Args:

@@ -53,7 +53,7 @@ class Operator(Pytree, ABC):
     def output_shape(self, shape: Shape) -> Shape:
         """The residual's shape when x has `shape`."""
 
-    def bind(self, shape: Shape) -> "Operator":
+    def bind(self, shape: Shape) -> Operator:
         """The operator for an x of this shape."""
         return self
 
@@ -67,10 +67,10 @@ class Operator(Pytree, ABC):
         """The map as a NumPy or SciPy sparse array with `size` columns."""
         raise NotImplementedError
 
-    def __matmul__(self, inner: object) -> "Operator":
+    def __matmul__(self, inner: object) -> Operator:
         return Composed(self, as_operator("the right side of @", inner))
 
-    def __rmatmul__(self, outer: object) -> "Operator":
+    def __rmatmul__(self, outer: object) -> Operator:
         return Composed(as_operator("the left side of @", outer), self)
 
     def __call__(self, x: ArrayLike) -> np.ndarray:

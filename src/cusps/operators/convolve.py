@@ -12,7 +12,7 @@ from cusps.types import Pytree, Shape, Tree
 _MOST_TAPS = 64  # Past this, sums of shifted copies cost as much as four Fourier transforms.
 
 
-def convolver(kernel: np.ndarray, shape: Shape) -> "Stencils | Transforms":
+def convolver(kernel: np.ndarray, shape: Shape) -> Stencils | Transforms:
     """The faster way for an x of this shape. A Gaussian or a box splits into one line an axis."""
     peak = np.unravel_index(np.abs(kernel).argmax(), kernel.shape)
     lines = [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import scipy
@@ -86,4 +86,4 @@ def operator_of(owner: str, operator: object) -> Operator:
     return as_operator(f"the operator of {owner}", operator)
 
 
-OperatorLike: TypeAlias = "Operator | str | ArrayLike | sparray | spmatrix | None"
+type OperatorLike = "Operator | str | ArrayLike | sparray | spmatrix | None"

@@ -36,7 +36,7 @@ class Progress:
         if self._bar is not None:
             self._bar.stop()
 
-    def _open(self) -> "rich.progress.Progress":
+    def _open(self) -> rich.progress.Progress:
         from rich import console, progress
 
         bar = progress.Progress(

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 class Result(NamedTuple):
-    trace: "xarray.DataTree"
+    trace: xarray.DataTree
     warnings: list[CuspsWarning]
 
-    def warned(self, stacklevel: int) -> "xarray.DataTree":
+    def warned(self, stacklevel: int) -> xarray.DataTree:
         """The trace, after its warnings have gone out."""
         for warning in self.warnings:
             warnings.warn(warning, stacklevel=stacklevel + 1)

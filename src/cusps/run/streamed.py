@@ -28,7 +28,7 @@ class RunningSummary:
         self.arrays, self._lock = arrays, threading.Lock()
 
     @classmethod
-    def beginning_with(cls, x: np.ndarray) -> "RunningSummary":
+    def beginning_with(cls, x: np.ndarray) -> RunningSummary:
         """The first draws, of shape (chain, draw, coordinate), also set the centre and scale."""
         chains, _, size = x.shape
         centre = x.mean((0, 1))

@@ -83,7 +83,7 @@ class Variables:
             arrays["x"] = view(arrays["x"])
         return np.dstack([a.reshape(*position.shape[:2], -1) for a in arrays.values()])
 
-    def posterior(self, position: np.ndarray) -> "xarray.Dataset":
+    def posterior(self, position: np.ndarray) -> xarray.Dataset:
         chains, draws = position.shape[:2]
         leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
         return self.dataset(self._arrays(position), leading)
@@ -102,7 +102,7 @@ class Variables:
             else {"x": x.reshape(x.shape[:-1] + shape)}
         )
 
-    def dataset(self, arrays: dict[str, np.ndarray], leading: Coords) -> "xarray.Dataset":
+    def dataset(self, arrays: dict[str, np.ndarray], leading: Coords) -> xarray.Dataset:
         import xarray
 
         variables, coords = {}, xarray.Coordinates(leading)
@@ -126,9 +126,9 @@ class Variables:
         self,
         path: Path,
         pieces: Iterable[tuple[int, int, np.ndarray]],
-        like: "xarray.Dataset",
+        like: xarray.Dataset,
         draws: int,
-    ) -> "xarray.Dataset":
+    ) -> xarray.Dataset:
         """Write pieces of (first chain, first draw, positions) as netCDF, and open that lazily."""
         import h5netcdf
         import xarray
@@ -155,7 +155,7 @@ def _storable(name: str) -> str:
     return name.replace("/", ".")
 
 
-def _labels(dim: str, labels: Collection[Hashable]) -> "xarray.Coordinates | dict[str, np.ndarray]":
+def _labels(dim: str, labels: Collection[Hashable]) -> xarray.Coordinates | dict[str, np.ndarray]:
     import pandas as pd
     import xarray
 
@@ -169,12 +169,12 @@ def _labels(dim: str, labels: Collection[Hashable]) -> "xarray.Coordinates | dic
     return xarray.Coordinates.from_pandas_multiindex(labels.set_names(names), dim)
 
 
-def _levels(dataset: "xarray.Dataset") -> dict[Hashable, list[str]]:
+def _levels(dataset: xarray.Dataset) -> dict[Hashable, list[str]]:
     indexes = {dim: dataset.indexes[dim] for dim in dataset.dims}
     return {dim: list(map(str, index.names)) for dim, index in indexes.items() if index.nlevels > 1}
 
 
-def _without_levels(dataset: "xarray.Dataset") -> "xarray.Dataset":
+def _without_levels(dataset: xarray.Dataset) -> xarray.Dataset:
     """netCDF has no MultiIndex, so each level becomes a plain coordinate."""
     return dataset.reset_index(list(_levels(dataset)))
 

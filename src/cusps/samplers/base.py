@@ -1,7 +1,7 @@
 """What chains know about a kernel; and normal numbers, which are most of a cheap step's cost."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from cusps.geometry.energy import Energy
 from cusps.types import Pytree
 
 Stats = dict[str, jax.Array]
-S = TypeVar("S")  # a kernel's state
-N = TypeVar("N")  # its noise
 
 
 class Position(NamedTuple):
@@ -21,11 +19,11 @@ class Position(NamedTuple):
     position: jax.Array
 
 
-class Kernel(Pytree, ABC, Generic[S, N]):
+class Kernel[S, N](Pytree, ABC):
     """One transition of many chains in lockstep. Chains are the last axis of every array.
 
-    A state is a named tuple with a field `position`. Random numbers come apart from the transition
-    because drawing them for many steps at once is several times faster. By default the state
+    A state S is a named tuple with a field `position`. The noise N comes apart from the transition
+    because drawing it for many steps at once is several times faster. By default the state
     is a `Position`, and the noise is standard normal and of its shape.
 
     In a `ragged` kernel only the steps whose statistic "fresh" is true give a draw.

@@ -92,8 +92,8 @@ class RetryProgram(Kernel[State, _Noise]):
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
         normal_key, uniform_key = jax.random.split(key)
         normal = standard_normal(normal_key, (steps, 2, size, chains))
-        time, threshold, batch = jax.random.uniform(uniform_key, (3, steps, chains))
-        batch = sum(jnp.where(batch > level, 1.0, 0.0) for level in self.batch_cdf)
+        time, threshold, share = jax.random.uniform(uniform_key, (3, steps, chains))
+        batch = sum(jnp.where(share > level, 1.0, 0.0) for level in self.batch_cdf)
         return normal, jnp.sin(jnp.pi / 2 * time), threshold, jnp.asarray(batch)
 
     def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:

@@ -46,7 +46,7 @@ class CoupledLangevin(Kernel[Levels, jax.Array]):
             return moved.position
 
         position = advance(state.position, 1)
-        finer = tuple(map(advance, state.finer, self.refinements))
+        finer = tuple(map(advance, state.finer, self.refinements, strict=False))
         stats = {"finer": jnp.stack(finer)}
         if self.kinked:
             centre = energy.frame.centre[:, None]

@@ -21,7 +21,7 @@ class Norms(Radial, Smoothable, Mixture):
     def profile(self, norm: jax.Array) -> Evaluation:
         return norm, jnp.ones_like(norm)
 
-    def normaliser(self, bound: "Norms") -> float:
+    def normaliser(self, bound: Norms) -> float:
         if self.groups is None or self.count is not None:
             return super().normaliser(bound)
         return int((bound.weight[self.groups] > 0).sum())  # The bound rows include padding.

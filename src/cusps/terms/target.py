@@ -44,13 +44,13 @@ class Target:
     """The potential U of a density proportional to exp(-U). Targets add with `+`."""
 
     @property
-    def parts(self) -> tuple["Part", ...]:
+    def parts(self) -> tuple[Part, ...]:
         raise NotImplementedError
 
-    def __add__(self, other: "Target") -> "Target":
+    def __add__(self, other: Target) -> Target:
         return Sum(self.parts + as_target(other).parts)
 
-    def __radd__(self, other: object) -> "Target":
+    def __radd__(self, other: object) -> Target:
         return self if isinstance(other, int) and other == 0 else as_target(other) + self
 
     @property
@@ -93,7 +93,7 @@ class Target:
         result = gradient(off_kinks(point.reshape(1, -1), gradient)).reshape(point.shape)
         return shape.split(result) if isinstance(shape, NamedShape) else result
 
-    def _at(self, x: Point) -> tuple[np.ndarray, Shape, list["Part"]]:
+    def _at(self, x: Point) -> tuple[np.ndarray, Shape, list[Part]]:
         if self.has_unknowns:
             raise TypeError("this target has unknown weights, so x alone does not give its value")
         point, shape = flat_point("x", x)
@@ -105,12 +105,12 @@ class Target:
 
 
 class Sum(Target):
-    def __init__(self, parts: tuple["Part", ...]) -> None:
+    def __init__(self, parts: tuple[Part, ...]) -> None:
         self._parts = parts
         _ = self.shape  # A mismatch is reported on the line that adds the terms.
 
     @property
-    def parts(self) -> tuple["Part", ...]:
+    def parts(self) -> tuple[Part, ...]:
         return self._parts
 
     def __repr__(self) -> str:
@@ -125,7 +125,7 @@ class Part(Target, Pytree, ABC):
     gradient_only = False
 
     @property
-    def parts(self) -> tuple["Part", ...]:
+    def parts(self) -> tuple[Part, ...]:
         return (self,)
 
     @property

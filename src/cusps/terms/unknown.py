@@ -31,7 +31,7 @@ class Weight:
 
     __array_ufunc__ = None  # so that `array * weight` comes here
 
-    def __mul__(self, other: "ArrayLike | Weight") -> "Weight":
+    def __mul__(self, other: ArrayLike | Weight) -> Weight:
         if not isinstance(other, Weight):
             return replace(self, factor=self.factor * checks.finite_array("a weight", other))
         counts = {self.count, other.count} - {None}
@@ -44,11 +44,11 @@ class Weight:
 
     __rmul__ = __mul__
 
-    def __pow__(self, power: float) -> "Weight":
+    def __pow__(self, power: float) -> Weight:
         powers = tuple((prior, own * power) for prior, own in self.powers)
         return replace(self, factor=self.factor**power, powers=powers)
 
-    def counting(self, count: float) -> "Weight":
+    def counting(self, count: float) -> Weight:
         return replace(self, count=checks.number("count", count, zero=True))
 
 

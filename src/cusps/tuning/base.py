@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
@@ -19,7 +19,6 @@ from cusps.types import Attrs
 
 # What a sampler needs. If it is not met, it gives the words that follow the sampler's name.
 Need = Callable[[Posterior], str | None]
-K = TypeVar("K", bound=Kernel)
 _UNREACHED_MASS = 1e-3  # Less than this does not move a summary.
 
 
@@ -34,7 +33,7 @@ class Warmup:
     draws: int | None = None
     ess: float = 1000.0
 
-    def make_chains(self, kernel: K, energy: Energy) -> Chains[K]:
+    def make_chains[K: Kernel](self, kernel: K, energy: Energy) -> Chains[K]:
         return Chains(self.context, kernel, energy, self.chains)
 
     def budget(self, default: float = math.inf) -> float:
@@ -55,7 +54,7 @@ class Findings:
     bias: str | None = None  # why its limit is too far from the target
     note: str | None = None  # how it is less than what was asked for, though sound
 
-    def __add__(self, later: "Findings") -> "Findings":
+    def __add__(self, later: Findings) -> Findings:
         texts = self.fault or later.fault, self.bias or later.bias, self.note or later.note
         return Findings(self.attrs | later.attrs, *texts)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from cusps.tuning.base import Warmup
 
 _WINDOW_DRAWS, _AGREED = 32, math.sqrt(1.5)  # A rough R-hat serves, as the verdict comes later.
 _MOST_ITERATIONS = 2**20  # Chains that still disagree are left for the verdict to report.
-K = TypeVar("K", bound=Kernel)
 _SPREAD = 2.5  # sds either way
 
 
@@ -68,7 +66,7 @@ def start_at(chains: Chains, x: np.ndarray) -> None:
     chains.restart(z)
 
 
-def start_as_asked(
+def start_as_asked[K: Kernel](
     warmup: Warmup, kernel: K, time: float, energy_at: Callable[[np.ndarray], Energy]
 ) -> Chains[K]:
     """For a kernel whose step, of this `time`, the user chose: start exactly at `init`, or else

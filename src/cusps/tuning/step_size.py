@@ -2,15 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
-T = TypeVar("T", float, np.ndarray)
-
 
 @dataclass
-class StepSize(Generic[T]):
+class StepSize[T: (float, np.ndarray)]:
     """A miss is positive if the step could be longer. Only one under `near` counts as `settled`,
     and after `patience` of those the `gain` has halved. An array holds several steps."""
 

@@ -147,7 +147,7 @@ class _Model:
     isotropic: bool
 
     @classmethod
-    def of(cls, image: ArrayLike, operator: Operator | None, isotropic: bool) -> "_Model":
+    def of(cls, image: ArrayLike, operator: Operator | None, isotropic: bool) -> _Model:
         if not isinstance(operator, Operator | None):
             raise TypeError(
                 "operator must be one of cusps.operators, such as Convolution(kernel) for a blur, "

@@ -37,7 +37,7 @@ def trend_filter(
     weight: float | None = None,
     monotone: str | None = None,
     **options: Unpack[ModelOptions],
-) -> "TrendFit":
+) -> TrendFit:
     """Fit U = |trend - y|^2 / (2 noise^2) + weight * sum |changes in the trend's derivative|.
 
     Args:
@@ -128,7 +128,7 @@ def _table(y: Table | ArrayLike, x: ArrayLike | None) -> tuple[pd.DataFrame, boo
     return pd.DataFrame({"(x)": x} | columns).sort_values("(x)", ignore_index=True), several
 
 
-def _sample(models: list["_Series"], sign: int, runs: Runs) -> list[Outcome]:
+def _sample(models: list[_Series], sign: int, runs: Runs) -> list[Outcome]:
     def jobs(sign: int, sampler: Sampler | None) -> list[Job]:
         options, use = replace(runs.options, sampler=sampler), Use(stacked=len(models) > 1)
         return [Job(model.target(sign), replace(options, init=model.left), use) for model in models]

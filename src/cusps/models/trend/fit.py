@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,6 @@ from cusps.types import Entries
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-T = TypeVar("T", pd.DataFrame, pd.Series)
 _PLOTTED = 12  # series; more panels cannot be read
 
 
@@ -146,7 +145,7 @@ class TrendFit(TableFit):
     def _data(self) -> pd.DataFrame:
         return read_table(self.trace.children["constant_data"])
 
-    def _each(self, function: Callable[[np.ndarray], T]) -> T:
+    def _each[T: (pd.DataFrame, pd.Series)](self, function: Callable[[np.ndarray], T]) -> T:
         trend = self._posterior["trend"]
         results = {
             n: function(trend.values[:, :, i])

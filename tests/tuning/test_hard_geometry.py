@@ -22,7 +22,7 @@ def test_chains_stuck_in_two_modes_are_wrong_and_say_so():
     assert errors.max() > ERRORS
 
 
-@pytest.mark.parametrize("seed", [3, 16])  # With 16, warm-up hardly meets the neck.
+@pytest.mark.parametrize("seed", [3, 16])
 def test_the_centred_schools_are_solved(seed):
     converged, errors = outcome("centred eight schools", seed)
     assert converged

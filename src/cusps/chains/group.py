@@ -23,8 +23,9 @@ _GPU_BLOCK_NUMBERS = 2**24  # A call costs a GPU far more, and its memory is fas
 
 
 def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: jax.Array) -> Tree:
-    key = jax.random.wrap_key_data(key, impl="philox4x32")
-    return kernel.noise(jax.random.fold_in(key, block), *shape)
+    """Philox makes independent streams of consecutive keys, and mixing them is slow to compile."""
+    key = jax.random.wrap_key_data(key + block * np.uint32([0, 1]), impl="philox4x32")
+    return kernel.noise(key, *shape)
 
 
 def _run(kernel: Kernel, energy: Energy, state: Tree, noise: Tree, span: jax.Array) -> Tree:

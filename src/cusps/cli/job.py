@@ -5,6 +5,7 @@ import inspect
 import json
 import sys
 import warnings
+from annotationlib import Format
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -85,7 +86,10 @@ def fitting(*more_files: str) -> Callable[[Callable[..., Answer]], Callable[...,
                 path.unlink()
                 job.run(record, path, True, out, scheduler)
 
-        own, shared = (list(inspect.signature(f).parameters.values()) for f in (model, _shared))
+        own, shared = (
+            list(inspect.signature(f, annotation_format=Format.FORWARDREF).parameters.values())
+            for f in (model, _shared)
+        )
         command.__signature__ = inspect.Signature(own[1:] + shared)  # type: ignore[attr-defined]
         command.__name__, command.__doc__ = model.__name__, model.__doc__
         command.__annotations__ = {}

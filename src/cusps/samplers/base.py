@@ -60,7 +60,22 @@ def standard_normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
     This is twice as fast as JAX's double-precision normal. Its single-precision one ends at 5.4 sd.
     """
-    return from_bits(jax.random.bits(key, shape, jnp.uint32))
+    return from_bits(_bits(key, shape))
+
+
+def normal_and_uniform(
+    key: jax.Array, steps: int, normals: int, uniforms: int, chains: int
+) -> tuple[jax.Array, jax.Array]:
+    """Both from one call of the generator, since each call is compiled anew."""
+    normal, uniform = jnp.split(_bits(key, (steps, normals + uniforms, chains)), [normals], axis=1)
+    uniform = (uniform.astype(float) + 0.5) * 2.0**-32
+    uniform = jnp.minimum(uniform, 1 - jnp.finfo(uniform.dtype).epsneg)  # Singles can round to 1.
+    return jax.lax.optimization_barrier((from_bits(normal), uniform))
+
+
+def _bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Without barriers XLA copies the generator into each use, and compiles and runs them all."""
+    return jax.lax.optimization_barrier(jax.random.bits(key, shape, jnp.uint32))
 
 
 def from_bits(bits: jax.Array) -> jax.Array:

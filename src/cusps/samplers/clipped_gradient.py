@@ -22,7 +22,7 @@ import scipy
 
 from cusps import checks
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Stats, standard_normal
+from cusps.samplers.base import Kernel, Stats, normal_and_uniform
 
 LARGEST_BOUND = 14.0  # A draw then takes a million attempts.
 _Noise = tuple[jax.Array, ...]
@@ -90,9 +90,11 @@ class RetryProgram(Kernel[State, _Noise]):
         return State(position, position, position, position, zeros, zeros, zeros, tallies)
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
-        normal_key, uniform_key = jax.random.split(key)
-        normal = standard_normal(normal_key, (steps, 2, size, chains))
-        time, threshold, share = jax.random.uniform(uniform_key, (3, steps, chains))
+        normal, uniform = normal_and_uniform(key, steps, 2 * size, 3, chains)
+        normal, (time, threshold, share) = (
+            normal.reshape(steps, 2, size, -1),
+            uniform.swapaxes(0, 1),
+        )
         batch = sum(jnp.where(share > level, 1.0, 0.0) for level in self.batch_cdf)
         return normal, jnp.sin(jnp.pi / 2 * time), threshold, jnp.asarray(batch)
 

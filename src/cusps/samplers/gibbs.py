@@ -8,7 +8,7 @@ import numpy as np
 
 from cusps.geometry.energy import Energy
 from cusps.geometry.solves import Solve
-from cusps.samplers.base import Kernel, Position, Stats, standard_normal
+from cusps.samplers.base import Kernel, Position, Stats, normal_and_uniform
 from cusps.terms.capabilities import Mixture
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.types import Evaluation, Tree
@@ -37,9 +37,9 @@ class GibbsSweep(Kernel[Position, Noise]):
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Noise:
         ends = np.cumsum([term.latents for term in self.terms])
-        normal_key, uniform_key, *keys = jax.random.split(key, 2 + len(ends))
-        normal = standard_normal(normal_key, (steps, ends[-1] + 1 + self.solve.normals, chains))
-        uniform = jax.random.uniform(uniform_key, (steps, ends[-1] + 2, chains))
+        own, *keys = jax.random.split(key, 1 + len(ends))
+        counts = ends[-1] + 1 + self.solve.normals, ends[-1] + 2
+        normal, uniform = normal_and_uniform(own, steps, *counts, chains)
         normals, uniforms = jnp.split(normal, ends, axis=1), jnp.split(uniform, ends, axis=1)
         latents = [
             t.latent_noise(keys[i], normals[i], uniforms[i]) for i, t in enumerate(self.terms)

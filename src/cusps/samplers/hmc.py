@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Stats, standard_normal
+from cusps.samplers.base import Kernel, Stats, normal_and_uniform
 from cusps.types import Scalar, Tree
 
 _DIVERGENT_ERROR = 1000.0  # in the energy, as in Stan
@@ -40,11 +40,10 @@ class Hamiltonian(Kernel[State, _Noise]):
         return State(position, value, gradient)
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
-        normal = standard_normal(key, (steps, size + 3, chains))
-        uniform = (1 + jax.lax.erf(normal[:, size:] / jnp.sqrt(2.0))) / 2
+        normal, uniform = normal_and_uniform(key, steps, size, 3, chains)
         jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
-        return normal[:, :size], jitter, level, uniform[:, 2]
+        return normal, jitter, level, uniform[:, 2]
 
     def gradients(self, noise: _Noise | None = None) -> float:
         return self.steps << (self.halvings if noise is None else min(int(noise[2]), self.halvings))

@@ -1,6 +1,7 @@
 """Independent answers, and comparison with them within Monte Carlo error."""
 
 import numpy as np
+import pytest
 from arviz_stats.base import array_stats
 
 from cusps import terms
@@ -8,6 +9,11 @@ from cusps import terms
 # U = |x| + (x - 1)^2 / 2, by closed form.
 KINK_MEAN, KINK_VARIANCE, KINK_POSITIVE = 0.503223, 0.558957, 0.748389
 ERRORS = 4.5  # standard errors; a right sampler exceeds them about once in 100,000 comparisons
+
+
+def slow(*values, **options):
+    """A longer or a further case of a test, for `pytest -m slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
 
 
 def kink():

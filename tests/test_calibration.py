@@ -7,7 +7,7 @@ case yields pairs of the truth and its draws, with one entry for each quantity t
 import numpy as np
 import pytest
 from scipy import stats
-from support import ERRORS
+from support import ERRORS, slow
 
 import cusps
 from cusps import terms
@@ -78,7 +78,8 @@ def adapter(translate):
     def case(random, fits):
         for copies in np.array_split(range(AT_ONCE * fits), 1 + fits // 50):
             centre, scale = random.normal(size=len(copies)), random.gamma(3, 1 / 3, len(copies))
-            draws = fitted(random, translate(random.laplace(centre, scale, (2, len(copies)))))
+            target = translate(random.laplace(centre, scale, (2, len(copies))))
+            draws = fitted(random, target, draws=200)
             for i in range(len(copies)):
                 yield [centre[i], scale[i]], np.c_[draws["centre"][:, i], draws["scale"][:, i]]
 
@@ -139,7 +140,7 @@ def worst_error(name, fits):
     return max(np.abs(scores.sum(0)).max() / len(scores) ** 0.5, np.abs(spread).max())
 
 
-@pytest.mark.parametrize("fits", [QUICK, pytest.param(LONG, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fits", [QUICK, slow(LONG)])
 @pytest.mark.parametrize("name", CASES)
 def test_ranks_are_uniform(name, fits):
     assert worst_error(name, fits) < ERRORS

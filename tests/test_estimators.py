@@ -5,12 +5,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from support import slow
 
 from cusps.estimators import LassoRegressor, QuantileRegressor
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [LassoRegressor, QuantileRegressor])
+@pytest.mark.parametrize("kind", [LassoRegressor, slow(QuantileRegressor)])
 def test_scikit_learns_own_checks(kind):
     check_estimator(kind(ess=50))
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray
 from distributed import Client, LocalCluster
+from support import slow
 
 import cusps
 from cusps import terms
@@ -39,10 +40,10 @@ def chunks(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "sampler"),
     [
-        (terms.L1(X, offset=Y), None),
+        slow(terms.L1(X, offset=Y), None),
         (cusps.Potential(lambda x: jnp.abs(X @ x - Y).sum()), None),
         (cusps.Potential(grad=lambda x: jnp.sign(x) + x), None),
-        (terms.L1(X[:99], offset=Y[:99], weight=cusps.unknown("rate")), cusps.Gibbs()),
+        slow(terms.L1(X[:99], offset=Y[:99], weight=cusps.unknown("rate")), cusps.Gibbs()),
     ],
     ids=["terms", "function", "gradient", "gibbs"],
 )

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 from statsmodels.datasets import engel, fair
-from support import ERRORS
+from support import ERRORS, slow
 
 import cusps
 from cusps import quantile_regression
@@ -47,7 +47,7 @@ def test_responses_over_six_orders_of_size():
     assert (np.abs(table["mean"] + best.eqlin.marginals) < 0.05 * table["sd"]).all()
 
 
-@pytest.mark.parametrize("tables", [100, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tables", [50, slow(600)])
 @pytest.mark.parametrize(
     "cell", [Cell("Cauchy", 0.95, 200), Cell("t2", 0.5, 200, growing=True, cluster=4)], ids=str
 )

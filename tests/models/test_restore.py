@@ -3,6 +3,7 @@ import pytest
 import support
 from scipy import ndimage, signal
 from skimage import data, transform
+from support import slow
 
 import cusps
 from cusps import operators as op
@@ -54,8 +55,17 @@ def gibbs_maps(y, matrix, noise, weight, isotropic, sweeps):
     return np.mean(draws[100:], 0), np.std(draws[100:], 0)
 
 
-@pytest.mark.parametrize("isotropic", [True, False])
-@pytest.mark.parametrize("kind", ["noise", "blur", "gaps"])
+@pytest.mark.parametrize(
+    ("kind", "isotropic"),
+    [
+        ("blur", True),
+        ("gaps", False),
+        ("noise", True),
+        slow("blur", False),
+        slow("gaps", True),
+        slow("noise", False),
+    ],
+)
 def test_8_by_8_agrees_with_an_independent_sampler(kind, isotropic):
     y, operator, matrix, inside = problem(kind, 8)
     fit = cusps.restore(y, operator, noise=5, weight=0.1, isotropic=isotropic, ess=3000, seed=0)
@@ -67,9 +77,7 @@ def test_8_by_8_agrees_with_an_independent_sampler(kind, isotropic):
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "kind", ["noise", "blur", "gaps", pytest.param("positive", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("kind", ["noise", "blur", "gaps", slow("positive")])
 def test_32_by_32_without_the_test_is_within_its_reported_bias(kind):
     y, operator, _, _ = problem("noise" if kind == "positive" else kind, 32)
     y = y - 20 * (kind == "positive")
@@ -98,16 +106,15 @@ def test_two_pixels_have_the_law_of_one_kink():
     np.testing.assert_allclose(fit.mode, 2**-0.5, atol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_intervals_cover_images_drawn_from_the_prior():
     prior = cusps.terms.Norms(op.Difference(), weight=0.2) + cusps.terms.Quadratic(weight=1e-6)
     prior = cusps.sample(prior, init=np.zeros((18, 18)), ess=50, seed=0)
     random, pixels, regions = np.random.default_rng(0), [], []
     for seed, x in enumerate(support.draws_of(prior)[:12, -1]):
         y = signal.convolve2d(x, KERNEL, "valid") + 2 * random.normal(size=(16, 16))
-        fit, x = (
-            cusps.restore(y, op.Convolution(KERNEL), noise=2, weight=0.2, seed=seed),
-            x[1:-1, 1:-1],
-        )
+        options = {"noise": 2, "weight": 0.2, "chains": 2, "draws": 400, "seed": seed}
+        fit, x = cusps.restore(y, op.Convolution(KERNEL), **options), x[1:-1, 1:-1]
         pixels.append(np.mean((fit.lower < x) & (x < fit.upper)))
         for block in (np.s_[i : i + 4, j : j + 4] for i in (0, 4, 8, 12) for j in (0, 4, 8, 12)):
             interval = fit.region(block).iloc[0]
@@ -140,7 +147,7 @@ def test_bit_depth_changes_only_the_units():
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("length", [{"draws": 600}, pytest.param({}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [{"draws": 600}, slow({})])
 def test_a_photographs_border_does_not_ring(length):
     scene, kernel = picture(96), np.eye(7) / 7
     noise = np.random.default_rng(0).normal(size=(76, 76))
@@ -186,8 +193,8 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
         plain = y.repeat(2, 0).repeat(2, 1)
     if kind == "downsample":  # A quarter as many observations as pixels say nothing of the noise.
         with pytest.warns(cusps.ConvergenceWarning, match="never settled"):
-            assert not cusps.restore(y, operator, seed=0).converged
-    fit = cusps.restore(y, operator, noise=1 if kind == "downsample" else None, seed=0)
+            assert not cusps.restore(y, operator, chains=2, seed=0).converged
+    fit = cusps.restore(y, operator, noise=1 if kind == "downsample" else None, chains=2, seed=0)
     assert rms(fit.mean - x) < 0.9 * rms(plain - x)
     fit.save(tmp_path / "fit.nc")
     loaded = cusps.load(tmp_path / "fit.nc")

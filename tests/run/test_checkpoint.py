@@ -107,7 +107,8 @@ def test_models(model, tmp_path, monkeypatch):
         if model == "image":
             return cusps.restore(y, draws=100, seed=0, **options).trace
         table = {"x": y[:6].ravel(), "y": y[6:].ravel()}
-        return cusps.quantile_regression("y ~ x", table, [0.3, 0.6], seed=0, **options).trace
+        options |= {"ess": 100, "seed": 0}
+        return cusps.quantile_regression("y ~ x", table, [0.3, 0.6], **options).trace
 
     resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 15)
     assert stops

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import xarray
-from support import assert_moments, draws_of, kink
+from support import assert_moments, draws_of, kink, slow
 
 import cusps
 from cusps import terms
@@ -83,8 +83,8 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, terminal):
     assert ("1,000 iterations" in stream.getvalue()) if terminal else not stream.getvalue()
 
 
-@pytest.mark.parametrize("opaque", [False, True])
-def test_refits_compile_once_and_follow_their_data(opaque):
+@pytest.mark.parametrize(("opaque", "refits"), [(False, 50), (True, 12), slow(True, 50)])
+def test_refits_compile_once_and_follow_their_data(opaque, refits):
     random, events = np.random.default_rng(0), []
 
     def refit():
@@ -102,7 +102,7 @@ def test_refits_compile_once_and_follow_their_data(opaque):
 
     refit()
     jax.monitoring.register_event_duration_secs_listener(listen)
-    memory = [refit() for _ in range(50)]
+    memory = [refit() for _ in range(refits)]
     jax.monitoring.unregister_event_duration_listener(listen)
     assert not [event for event in events if "backend_compile" in event]
     assert memory[-1] - memory[9] < 30e6

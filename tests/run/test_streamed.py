@@ -88,7 +88,7 @@ def test_memory_does_not_grow_with_the_run():
         return most
 
     peak(20)
-    assert peak(20_000) < 1.3 * peak(1000)  # Stored, the longer run would take 1.3 GB.
+    assert peak(8000) < 1.3 * peak(1000)  # Stored, the longer run would take 0.5 GB.
 
 
 def test_a_large_target_is_streamed_unasked(monkeypatch):

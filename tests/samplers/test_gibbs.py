@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import support
 from scipy import sparse, stats
-from support import assert_mean, assert_moments, draws_of
+from support import assert_mean, assert_moments, draws_of, slow
 
 import cusps
 from cusps import HMC, Gibbs, terms, unknown
@@ -115,9 +115,10 @@ PRECISION, RATE = unknown("precision", shape=4, rate=4), unknown("rate", shape=4
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 @pytest.mark.parametrize("simulate", [simulated_lasso, simulated_quantile, simulated_trend])
-def test_simulation_based_calibration(simulate):
+@pytest.mark.parametrize("fits", [40, slow(400)])
+def test_simulation_based_calibration(simulate, fits):
     random, ranks = np.random.default_rng(0), []
-    for seed in range(120):
+    for seed in range(fits):
         truth = {"precision": random.gamma(4) / 4, "rate": random.gamma(4) / 2}
         x, target = simulate(random, **truth)
         posterior = cusps.sample(target, draws=100, seed=seed).posterior

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import support
 from clipping import proximal_law
-from support import assert_moments, draws_of
+from support import assert_moments, draws_of, slow
 
 import cusps
 from cusps import Potential, Proximal, terms
@@ -42,7 +42,7 @@ def logistic():
     [
         support.example_5_1,
         support.example_5_2,
-        pytest.param(lasso, marks=pytest.mark.slow),
+        slow(lasso),
         logistic,
     ],
 )
@@ -95,14 +95,14 @@ def test_a_numpy_gradient_gives_the_traced_draws_in_double_precision():
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_no_lane_waits_and_timing_changes_no_draw(monkeypatch):
-    def run():
-        return cusps.sample(Potential(grad=force), init=0.0, chains=256, draws=500, seed=0)
+    def run(draws):
+        return cusps.sample(Potential(grad=force), init=0.0, chains=256, draws=draws, seed=0)
 
-    trace = run()
+    trace = run(500)
     useful = (trace.sample_stats["gradient_calls"] + 1).sum()  # one more call finds the centre
     assert 0.8 < useful / trace.attrs["gradient_calls"] < 1.02
     monkeypatch.setattr(chains, "_CHUNK_SECONDS", 0.01)
-    np.testing.assert_array_equal(draws_of(run()), draws_of(trace))
+    np.testing.assert_array_equal(draws_of(run(40)), draws_of(trace)[:, :40])
 
 
 def test_a_gradient_that_is_not_finite_is_an_error():

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
-from support import assert_moments, draws_of, grid_moments
+from support import assert_moments, draws_of, grid_moments, slow
 
 import cusps
 from cusps import LogDensity, Potential, terms
@@ -40,7 +40,7 @@ def test_a_median_near_1e8_leaves_single_precision_alone():
     assert jnp.ones(1).dtype == np.float32
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, (2, 3, 4))])
 def test_far_kinks_and_plateaus_are_not_taken_for_improper(seed):
     far = cusps.sample(Potential(lambda x: jnp.abs(x - 1e4).sum()), init=np.zeros(30), seed=seed)
     assert_moments(draws_of(far)[..., :3], 1e4, 2.0)

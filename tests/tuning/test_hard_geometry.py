@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hard_targets import outcome
 from scipy import stats
-from support import ERRORS, assert_mean, assert_moments, draws_of
+from support import ERRORS, assert_mean, assert_moments, draws_of, slow
 
 import cusps
 
@@ -22,7 +22,7 @@ def test_chains_stuck_in_two_modes_are_wrong_and_say_so():
     assert errors.max() > ERRORS
 
 
-@pytest.mark.parametrize("seed", [3, 16])
+@pytest.mark.parametrize("seed", [3, slow(16)])
 def test_the_centred_schools_are_solved(seed):
     converged, errors = outcome("centred eight schools", seed)
     assert converged

@@ -24,7 +24,7 @@ _GPU_BLOCK_NUMBERS = 2**24  # A call costs a GPU far more, and its memory is fas
 
 def _noise(shape: tuple[int, int, int], kernel: Kernel, key: jax.Array, block: jax.Array) -> Tree:
     """Philox makes independent streams of consecutive keys, and mixing them is slow to compile."""
-    key = jax.random.wrap_key_data(key + block * np.uint32([0, 1]), impl="philox4x32")
+    key = jax.random.wrap_key_data(key.at[1].add(block), impl="philox4x32")
     return kernel.noise(key, *shape)
 
 

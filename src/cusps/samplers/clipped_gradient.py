@@ -91,10 +91,8 @@ class RetryProgram(Kernel[State, _Noise]):
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
         normal, uniform = normal_and_uniform(key, steps, 2 * size, 3, chains)
-        normal, (time, threshold, share) = (
-            normal.reshape(steps, 2, size, -1),
-            uniform.swapaxes(0, 1),
-        )
+        normal = normal.reshape(steps, 2, size, chains)
+        time, threshold, share = uniform.swapaxes(0, 1)
         batch = sum(jnp.where(share > level, 1.0, 0.0) for level in self.batch_cdf)
         return normal, jnp.sin(jnp.pi / 2 * time), threshold, jnp.asarray(batch)
 

@@ -6,12 +6,14 @@ import sys
 import matplotlib
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from cusps import backend
 
 matplotlib.use("agg")
 # Half of the suite's time would go on compiling programs that then run for a moment.
 QUICK_TO_COMPILE = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+threadpool_limits(1, "blas")  # Its idle threads spin, and take the cores from the other tests.
 gc.set_threshold(100_000)  # Each collection walks all the imported modules.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

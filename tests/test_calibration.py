@@ -168,7 +168,7 @@ def no_jacobian(patch):
         ("HMC", weights_too_large),
         ("unknown weights, Gibbs", no_normalising_constant),
         ("equality", plane_through_zero),
-        ("NumPyro", no_jacobian),
+        slow("NumPyro", no_jacobian),
     ],
 )
 def test_a_planted_bug_is_caught(name, bug, monkeypatch):

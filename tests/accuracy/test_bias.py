@@ -62,7 +62,8 @@ def test_reported_bias_errs_high_but_not_far(name, step_size):
     target, truth = CASES[name]
     attrs, (true_bias, _) = cusps.sample(target, ULA(step_size), seed=0).attrs, truth(step_size)
     assert attrs["bias"] + attrs["bias_error"] >= true_bias
-    assert attrs["bias"] <= 4 * true_bias
+    # Across a kink paths converge at order 3/4 and laws at order 1, so the measure grows loose.
+    assert attrs["bias"] <= 4 * max(0.02 / step_size, 1) ** 0.25 * true_bias
 
 
 @pytest.mark.parametrize("tolerance", [0.2, 0.05, None])

@@ -68,6 +68,7 @@ def test_a_kink_on_a_line_in_the_plane(opaque):
     assert_moments(x[..., :1], *moments)
 
 
+@pytest.mark.slow
 def test_bounds_past_the_dense_limit():
     centres = np.linspace(-2, 2, 1100)
     trace = cusps.sample(terms.Quadratic(offset=centres) + Constraint(lower=0), ess=400, seed=0)

@@ -106,14 +106,14 @@ def test_two_pixels_have_the_law_of_one_kink():
     np.testing.assert_allclose(fit.mode, 2**-0.5, atol=0.02)
 
 
-@pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
+@pytest.mark.slow
 def test_intervals_cover_images_drawn_from_the_prior():
     prior = cusps.terms.Norms(op.Difference(), weight=0.2) + cusps.terms.Quadratic(weight=1e-6)
     prior = cusps.sample(prior, init=np.zeros((18, 18)), ess=50, seed=0)
     random, pixels, regions = np.random.default_rng(0), [], []
     for seed, x in enumerate(support.draws_of(prior)[:12, -1]):
         y = signal.convolve2d(x, KERNEL, "valid") + 2 * random.normal(size=(16, 16))
-        options = {"noise": 2, "weight": 0.2, "chains": 2, "draws": 400, "seed": seed}
+        options = {"noise": 2, "weight": 0.2, "seed": seed}
         fit, x = cusps.restore(y, op.Convolution(KERNEL), **options), x[1:-1, 1:-1]
         pixels.append(np.mean((fit.lower < x) & (x < fit.upper)))
         for block in (np.s_[i : i + 4, j : j + 4] for i in (0, 4, 8, 12) for j in (0, 4, 8, 12)):
@@ -192,7 +192,7 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
         y = operator(x) + noise[0, :16, :16]
         plain = y.repeat(2, 0).repeat(2, 1)
     if kind == "downsample":  # A quarter as many observations as pixels say nothing of the noise.
-        with pytest.warns(cusps.ConvergenceWarning, match="never settled"):
+        with pytest.warns(cusps.ConvergenceWarning, match="not determine"):
             assert not cusps.restore(y, operator, chains=2, seed=0).converged
     fit = cusps.restore(y, operator, noise=1 if kind == "downsample" else None, chains=2, seed=0)
     assert rms(fit.mean - x) < 0.9 * rms(plain - x)

@@ -110,7 +110,7 @@ def test_models(model, tmp_path, monkeypatch):
         options |= {"ess": 100, "seed": 0}
         return cusps.quantile_regression("y ~ x", table, [0.3, 0.6], **options).trace
 
-    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 15)
+    resumed, stops = stopped_often(lambda: run(checkpoint=tmp_path / "run"), monkeypatch, 40)
     assert stops
     xarray.testing.assert_equal(resumed, run())
 

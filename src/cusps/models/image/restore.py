@@ -31,6 +31,7 @@ from cusps.tuning.spectral_fit import SpectralFit
 from cusps.types import GoingOn
 
 _MOST_NUMBERS = 2**24  # 4,096 a side, which takes tens of gigabytes
+_VAGUEST_NOISE = 1.0  # the error of its logarithm; past this its very order is in doubt
 _MODE_ROUNDS = 150  # Photographs take under twenty.
 _ESS = 200  # of the worst pixel: its sd to 5%, and most pixels' far better
 _FLATTEST = 0.02  # A learned prior expects neighbours to differ by at least this many noise sds.
@@ -79,12 +80,15 @@ def restore(
         own = replace(runs.options, sampler=sampler, init=start, ess=runs.options.ess or _ESS)
         run = runs.one(Job(target, own, Use(summary=True, returned=returned)))
     attrs = {str(name): value for name, value in run.attrs.items()}
-    noise = noise or unit * attrs.pop("precision_estimate") ** -0.5
+    draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()["x"]
+    if not noise:
+        noise = unit * attrs.pop("precision_estimate") ** -0.5
+        if not model.determines(noise, summary.sel(statistic="mean").values):
+            runs.fail("The data do not determine the noise. Give its value as noise=.")
     weight = weight or attrs.pop("rate_estimate") / unit
     attrs |= {"noise": noise, "weight": weight, "estimated": " and ".join(estimated)}
     attrs |= {"isotropic": int(isotropic), "positive": int(positive)}
 
-    draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()["x"]
     pair = np.array([draws[0, 0], draws[-1, -1]])
     lower = 0.0 if positive else -math.inf
     mode = runs.mode(partial(_mode, model.target(noise**-2, weight), pair, lower), start.shape)
@@ -228,6 +232,12 @@ class _Model:
         if not found.size:
             raise ValueError("the image is flat, so its noise cannot be estimated; pass noise=")
         return float(np.median(found) / special.ndtri(0.75))
+
+    def determines(self, noise: float, mean: np.ndarray) -> bool:
+        """Only what the mean leaves unexplained tells of the noise. If that is a share s of its
+        variance, the log of the estimate has an error of at most about 1 / (s sqrt(2 n))."""
+        share = np.mean((self.operator(mean) - self.y)[self.seen] ** 2) / noise**2
+        return bool(share * math.sqrt(2 * self.observations) > 1 / _VAGUEST_NOISE)
 
     def shown(self, start: np.ndarray) -> np.ndarray:
         """The data, if it is a picture, or else the first guess."""

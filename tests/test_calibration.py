@@ -140,8 +140,13 @@ def worst_error(name, fits):
     return max(np.abs(scores.sum(0)).max() / len(scores) ** 0.5, np.abs(spread).max())
 
 
-@pytest.mark.parametrize("fits", [QUICK, slow(LONG)])
-@pytest.mark.parametrize("name", CASES)
+ONLY_LONG = "MALA", "MYULA", "SKROCK", "ULA", "order", "NumPyro"  # Each has a close relative.
+
+
+@pytest.mark.parametrize(
+    ("name", "fits"),
+    [(name, QUICK) for name in CASES if name not in ONLY_LONG] + [slow(n, LONG) for n in CASES],
+)
 def test_ranks_are_uniform(name, fits):
     assert worst_error(name, fits) < ERRORS
 

@@ -42,7 +42,7 @@ def chunks(monkeypatch):
     [
         slow(terms.L1(X, offset=Y), None),
         (cusps.Potential(lambda x: jnp.abs(X @ x - Y).sum()), None),
-        (cusps.Potential(grad=lambda x: jnp.sign(x) + x), None),
+        slow(cusps.Potential(grad=lambda x: jnp.sign(x) + x), None),
         slow(terms.L1(X[:99], offset=Y[:99], weight=cusps.unknown("rate")), cusps.Gibbs()),
     ],
     ids=["terms", "function", "gradient", "gibbs"],

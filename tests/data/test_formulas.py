@@ -1,6 +1,6 @@
 """Formulas and data frames, tested on the design: no draw is needed to know that a row is right."""
 
-import time
+import tracemalloc
 import unicodedata
 from datetime import date
 
@@ -356,14 +356,16 @@ def test_remarks_and_a_problem_are_shown(monkeypatch):
     "terms",
     ["a:b", "a * b", "C(x0 * 1)", "bs(x0, df=100000)", "poly(x0, 2000):a", "(. - a - b)^3"],
 )
-def test_too_large_a_design_is_refused_at_once(terms):
+def test_too_large_a_design_is_refused_before_it_is_built(terms):
     data = pd.DataFrame(RANDOM.normal(size=(4000, 100))).add_prefix("x")
     levels = [f"level {i % 2000}" for i in range(4000)]
     data = data.assign(y=0.0, a=levels, b=levels)
-    start = time.process_time()
+    tracemalloc.start()
     with pytest.raises(ValueError, match=r"too large|over 2,000"):
         Design(f"y ~ {terms}", data)
-    assert time.process_time() - start < 1
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5e8
 
 
 def test_a_file_has_as_many_variables_for_many_columns_as_for_few():

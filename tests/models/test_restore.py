@@ -60,7 +60,7 @@ def gibbs_maps(y, matrix, noise, weight, isotropic, sweeps):
     [
         ("blur", True),
         ("gaps", False),
-        ("noise", True),
+        slow("noise", True),
         slow("blur", False),
         slow("gaps", True),
         slow("noise", False),
@@ -77,7 +77,7 @@ def test_8_by_8_agrees_with_an_independent_sampler(kind, isotropic):
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("kind", ["noise", "blur", "gaps", slow("positive")])
+@pytest.mark.parametrize("kind", ["blur", slow("noise"), slow("gaps"), slow("positive")])
 def test_32_by_32_without_the_test_is_within_its_reported_bias(kind):
     y, operator, _, _ = problem("noise" if kind == "positive" else kind, 32)
     y = y - 20 * (kind == "positive")

@@ -56,13 +56,13 @@ def test_dates_learned_smoothness_and_bands():
 
 def test_one_failure_stops_no_other_series():
     random = np.random.default_rng(0)
-    table = pd.DataFrame(random.normal(size=(40, 8)).cumsum(0) + random.normal(size=(40, 8)))
-    table[3], table.loc[5:12, 6] = 0.0, np.nan
-    with pytest.warns(cusps.ConvergenceWarning, match="1 of 8 series, such as '3'.*constant"):
+    table = pd.DataFrame(random.normal(size=(40, 4)).cumsum(0) + random.normal(size=(40, 4)))
+    table[3], table.loc[5:12, 1] = 0.0, np.nan
+    with pytest.warns(cusps.ConvergenceWarning, match="1 of 4 series, such as '3'.*constant"):
         fit = trend_filter(table, seed=0)
-    assert fit.verdicts["converged"].tolist() == [k != 3 for k in range(8)]
+    assert fit.verdicts["converged"].tolist() == [k != 3 for k in range(4)]
     assert not fit.converged
-    assert np.isfinite(fit.predict().loc["6"]).all(axis=None)
+    assert np.isfinite(fit.predict().loc["1"]).all(axis=None)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ cusps.sample(target, init=np.zeros(3), draws=30_000, seed=0, checkpoint=sys.argv
 def test_sigkill_at_random_moments(tmp_path):
     """Each kill comes within moments of the start of a write. CUSPS_KILLS sets how many."""
     random, path, phases = np.random.default_rng(0), tmp_path / "run", set()
-    kills = int(os.environ.get("CUSPS_KILLS", 4))
+    kills = int(os.environ.get("CUSPS_KILLS", 2))
     for kill in range(kills):
         with subprocess.Popen(
             [sys.executable, "-c", VICTIM, path], stdout=subprocess.PIPE

@@ -1,51 +1,111 @@
-"""The proximal sampler beside ULA: cost of a gradient call, error against calls, eta against d."""
+"""Samplers that use only gradients: their cost beside HMC's, and their bias against that cost."""
 
 import sys
 import time
 import warnings
 from pathlib import Path
-from statistics import median
 
+import blackjax
+import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 from arviz_stats.base import array_stats
-from problems import PROBLEMS, location
 from tables import DOCS, header, row
 
 import cusps
+from cusps import precision
+from cusps.chains.chains import Chains
+from cusps.chains.context import Context
+from cusps.geometry.frame import Frame
+from cusps.posterior import bind
+from cusps.samplers.gradient_hmc import GradientHamiltonian
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from clipping import proximal_law
-from support import ula_law
+from support import KINK_MEAN, KINK_VARIANCE, ula_law
 
+POTENTIALS = {
+    "kinked": lambda x: (jnp.abs(x) + (x - 1) ** 2 / 2).sum(),
+    "smooth": lambda x: (jnp.logaddexp(2 * x, -2 * x) / 2 + (x - 1) ** 2 / 2).sum(),
+}
 KINK = cusps.Potential(grad=lambda x: jnp.sign(x) + x - 1)
-SMOOTH = cusps.Potential(grad=lambda x: jnp.tanh(2 * x) + x - 1)
+GRADIENTS = {"kinked": KINK, "smooth": cusps.Potential(grad=lambda x: jnp.tanh(2 * x) + x - 1)}
+DRAWS = 2**24  # for a simulated bias, whose standard error is then about 0.05%
 
 
-def timed(target, sampler, draws):
-    """A run of 1,024 chains, and its median time without compiling."""
-    seconds = []
-    for length in 8, draws, draws, draws:
-        began = time.perf_counter()
-        trace = cusps.sample(target, sampler, draws=length, warmup=0, chains=1024, seed=0)
-        seconds.append(time.perf_counter() - began)
-    return trace, median(seconds[1:])
+def measured(target, sampler, size):
+    """Gradient calls an effective sample, and effective samples a second without compiling."""
+    cusps.sample(target, sampler, init=np.zeros(size), draws=1, warmup=0)
+    began = time.perf_counter()
+    trace = cusps.sample(target, sampler, init=np.zeros(size), ess=4000, max_seconds=90, seed=0)
+    seconds, found = time.perf_counter() - began, trace.attrs
+    if "eta" not in found and "leapfrog_steps" not in found:
+        return np.nan, np.nan
+    iterations = trace.sample_stats.sizes["chain"] * trace.sample_stats.sizes["draw"]
+    calls = found.get("gradient_calls") or iterations * found["thin"] * found["leapfrog_steps"]
+    return calls / found["ess"], found["ess"] / seconds
 
 
-def cost():
-    header("problem", "useful gradient calls", "ns a call", "ns a ULA step", "ratio")
-    for title, problem, step, draws in [
-        ("example-5.1", location(1, 20), 0.01, 2000),
-        ("lasso-10", PROBLEMS["lasso-10"](), 1e-4, 400),
-        ("example-5.2, d = 20", location(20, 200), 0.01, 300),
-    ]:
-        trace, seconds = timed(problem.target(), cusps.Proximal(step), draws)
-        calls = trace.attrs["gradient_calls"]
-        useful = float((trace.sample_stats["gradient_calls"] + 1).sum()) / calls
-        ula = timed(problem.target(), cusps.ULA(step, bias=False), 4 * draws)[1] / (4096 * draws)
-        costs = f"{1e9 * seconds / calls:.0f}", f"{1e9 * ula:.0f}", f"{seconds / calls / ula:.1f}x"
-        row(title, f"{useful:.0%}", *costs)
+def cost(axes):
+    sizes = 10, 100, 1000
+    header("target", "d", "GradientHMC", "Proximal", "HMC with the value")
+    for (name, potential), line in zip(POTENTIALS.items(), ("o-", "o--"), strict=True):
+        runs = {"GradientHMC": GRADIENTS[name], "Proximal": GRADIENTS[name]}
+        runs["HMC"] = cusps.Potential(potential)
+        found = np.array(
+            [[measured(t, getattr(cusps, s)(), d) for s, t in runs.items()] for d in sizes]
+        )
+        for size, cells in zip(sizes, found, strict=True):
+            row(name, size, *(f"{calls:,.0f}; {rate:,.0f}" for calls, rate in cells))
+        for i, sampler in enumerate(runs):
+            axes.loglog(
+                sizes,
+                found[:, i, 0],
+                line,
+                color=f"C{(0, 1, 4)[i]}",
+                label=sampler if line == "o-" else None,
+            )
+    axes.set(xlabel="dimension", ylabel="gradient calls per effective sample")
+    axes.set_title("Kinked (solid) and smooth (dashed)")
+
+
+def simulated(x, calls):
+    """The cost and the bias of draws (chain, draw) that each took so many calls."""
+    squares = (x - KINK_MEAN) ** 2
+    few = slice(8)
+    ess = min(array_stats.ess(x[few]), array_stats.ess(squares[few]))
+    return calls * x[few].size / ess, abs(squares.mean() / KINK_VARIANCE - 1)
+
+
+def gradient_hmc(steps):
+    with precision.chosen(True):
+        energy = bind(KINK, 0.0).energy(Frame(np.array([KINK_MEAN]), np.array([0.73])))
+        kernel = GradientHamiltonian().replace(rough=False, step_size=1.88 / steps, steps=steps)
+        chains = Chains(Context(np.random.default_rng(0)), kernel, energy, 256)
+        chains.restart(np.zeros((256, 1)))
+        chains.skip(100)
+        draws = chains.advance(DRAWS // 256)
+    return simulated(energy.frame.to_x(draws["position"])[..., 0], draws["gradient_calls"].mean())
+
+
+def microcanonical(step_size):
+    """It needs two dimensions or more, so it gets two copies. A step takes two gradients."""
+    thin = max(round(0.8 / step_size), 1)
+    algorithm = blackjax.mclmc(lambda x: -POTENTIALS["kinked"](x), L=1.5, step_size=step_size)
+
+    def draw(state, key):
+        keys = jax.random.split(key, thin)
+        state = jax.lax.scan(lambda s, k: (algorithm.step(k, s)[0], None), state, keys)[0]
+        return state, state.position[0]
+
+    def chain(key):
+        keys = jax.random.split(key, DRAWS // 256 + 101)
+        return jax.lax.scan(draw, algorithm.init(jnp.ones(2), keys[0]), keys[1:])[1][100:]
+
+    with jax.enable_x64():
+        x = np.array(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), 256)))
+    return simulated(x, 2 * thin)
 
 
 def variance_error(law, grid):
@@ -58,7 +118,7 @@ def calls_per_effective_sample(sampler):
     trace = cusps.sample(KINK, sampler, init=0.0, ess=10_000, seed=0)
     x = trace.posterior["x"].values
     calls = trace.attrs.get("gradient_calls", x.size * trace.attrs["thin"])
-    return calls / array_stats.ess(x)
+    return calls / min(array_stats.ess(x), array_stats.ess((x - KINK_MEAN) ** 2))
 
 
 def ladder(settings, law, sampler):
@@ -74,6 +134,7 @@ def accuracy(axes):
         return np.sign(x) + x - 1
 
     curves = {
+        "GradientHMC": map(gradient_hmc, [1, 2, 3, 4, 5]),
         "Proximal": ladder(
             [0.8, 0.4, 0.2, 0.1, 0.07, 0.05, 0.035, 0.025],
             lambda eta, grid: proximal_law(lambda x: abs(x) + (x - 1) ** 2 / 2, force, eta, grid),
@@ -84,6 +145,7 @@ def accuracy(axes):
             lambda step, grid: ula_law(force, step, grid),
             lambda step: cusps.ULA(step, bias=False),
         ),
+        "BlackJAX, unadjusted microcanonical": map(microcanonical, [1.6, 0.8, 0.4, 0.2, 0.1]),
     }
     header("sampler", "gradient calls per effective sample at a variance bias of 0.1%")
     for name, curve in curves.items():
@@ -99,24 +161,10 @@ def accuracy(axes):
     axes.set_title("$U = |x| + (x-1)^2/2$")
 
 
-def dimension(axes):
-    sizes = [1, 3, 10, 30, 100, 300, 1000]
-    header("target", *(f"eta at d = {size}" for size in sizes), "slope from d = 10")
-    for name, target in ("smooth", SMOOTH), ("kinked", KINK):
-        runs = (cusps.sample(target, init=np.zeros(size), draws=1, seed=0) for size in sizes)
-        etas = [trace.attrs["eta"] for trace in runs]
-        slope = np.polyfit(np.log(sizes[2:]), np.log(etas[2:]), 1)[0]
-        row(name, *(f"{eta:.2g}" for eta in etas), f"{slope:.2f}")
-        axes.loglog(sizes, etas, "o-", label=f"{name}, slope {slope:.2f}")
-    axes.set(xlabel="dimension", ylabel="tuned eta, in posterior variances")
-    axes.set_title("Independent coordinates")
-
-
 def main():
     warnings.simplefilter("ignore", cusps.CuspsWarning)
-    cost()
     figure, panels = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
-    for draw, axes in zip((accuracy, dimension), panels, strict=True):
+    for draw, axes in zip((accuracy, cost), panels, strict=True):
         draw(axes)
         axes.legend()
     figure.savefig(DOCS / "gradient-only.png", dpi=110)

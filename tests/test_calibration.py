@@ -4,6 +4,7 @@ The truth is then one more draw from the posterior, so its rank among the draws 
 case yields pairs of the truth and its draws, with one entry for each quantity that is ranked.
 """
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -34,12 +35,12 @@ def with_misfit(x, y):
     return np.concatenate([x, np.linalg.norm(x @ X.T - y, axis=-1, keepdims=True)], -1)
 
 
-def lasso(sampler):
+def lasso(sampler, prior=None):
     def case(random, fits):
         for _ in range(fits):
             x = random.laplace(size=3)
             y = random.normal(X @ x)
-            draws = fitted(random, terms.Quadratic(X, offset=y) + terms.L1(), sampler)
+            draws = fitted(random, terms.Quadratic(X, offset=y) + (prior or terms.L1()), sampler)
             yield with_misfit(x, y), with_misfit(draws["x"], y)
 
     return case
@@ -111,6 +112,7 @@ def in_numpyro(y):
 
 CASES = {
     "Gibbs": lasso(cusps.Gibbs()),
+    "GradientHMC": lasso(cusps.GradientHMC(), cusps.Potential(grad=jnp.sign)),
     "HMC": lasso(cusps.HMC()),
     "MALA": lasso(cusps.MALA()),
     "MYULA": lasso(cusps.MYULA(0.02, smoothing=0.02)),
@@ -140,7 +142,15 @@ def worst_error(name, fits):
     return max(np.abs(scores.sum(0)).max() / len(scores) ** 0.5, np.abs(spread).max())
 
 
-ONLY_LONG = "MALA", "MYULA", "SKROCK", "ULA", "order", "NumPyro"  # Each has a close relative.
+ONLY_LONG = (
+    "MALA",
+    "MYULA",
+    "Proximal",
+    "SKROCK",
+    "ULA",
+    "order",
+    "NumPyro",
+)  # Each has a close relative.
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from .run.restricted import restricted_gaussian as restricted_gaussian
 from .run.sample import sample as sample
 from .terms.unknown import unknown as unknown
 from .tuning.gibbs import Gibbs as Gibbs
+from .tuning.gradient_hmc import GradientHMC as GradientHMC
 from .tuning.hmc import HMC as HMC
 from .tuning.hmc import MALA as MALA
 from .tuning.moreau import MYULA as MYULA

@@ -24,6 +24,7 @@ GoingOn = Callable[[], bool]  # whether there is time for more work, and it is w
 type Entries = Any  # a NumPy or SciPy sparse matrix
 type Tree = Any  # a JAX pytree, such as the argument or the result of a user's function
 type Json = Any
+type Function = Callable[[Tree], Tree]  # a user's
 
 
 class Pytree:

@@ -43,9 +43,10 @@ def chunks(monkeypatch):
         slow(terms.L1(X, offset=Y), None),
         (cusps.Potential(lambda x: jnp.abs(X @ x - Y).sum()), None),
         slow(cusps.Potential(grad=lambda x: jnp.sign(x) + x), None),
+        slow(cusps.Potential(grad=lambda x: jnp.sign(x) + x), cusps.Proximal()),
         slow(terms.L1(X[:99], offset=Y[:99], weight=cusps.unknown("rate")), cusps.Gibbs()),
     ],
-    ids=["terms", "function", "gradient", "gibbs"],
+    ids=["terms", "function", "gradient", "proximal", "gibbs"],
 )
 def test_the_same_draws_as_a_local_run(client, chunks, target, sampler):
     options = {"init": np.zeros(5), "draws": 2000, "seed": 0}

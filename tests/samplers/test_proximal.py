@@ -48,11 +48,20 @@ def logistic():
 )
 def test_defaults_are_within_one_percent_from_the_gradient_alone(problem):
     target, mean, variance = problem()
-    trace = cusps.sample(gradient_of(target), init=np.zeros(target.shape), ess=50_000, seed=0)
+    trace = cusps.sample(
+        gradient_of(target), Proximal(), init=np.zeros(target.shape), ess=50_000, seed=0
+    )
     assert_moments(draws_of(trace), mean, variance, share=0.01)
     assert (trace.attrs["sampler"], trace.attrs["accuracy"]) == ("Proximal", "approximate")
     assert 0 <= trace.attrs["excess"] < 0.01
     assert 0 <= trace.attrs["clipped"] < 0.04
+
+
+def test_student_tails():
+    target = Potential(grad=lambda x: 6 * x / (5 + x**2))
+    x = draws_of(cusps.sample(target, Proximal(), init=0.0, ess=50_000, seed=0))
+    assert_moments(x, 0.0, 5 / 3, share=0.01)
+    support.assert_mean(abs(x) > 3.3649, 0.02, 0.001)
 
 
 def test_a_large_eta_has_its_own_law_and_a_warning():
@@ -75,7 +84,7 @@ def test_known_quadratics_go_into_the_proposal():
 def test_far_away_and_badly_scaled():
     scales = np.array([1e-6, 1.0, 1e6])
     target = Potential(grad=jax.grad(lambda x: jnp.abs(x / scales - 1000).sum()))
-    x = draws_of(cusps.sample(target, init=np.zeros(3), seed=0))
+    x = draws_of(cusps.sample(target, Proximal(), init=np.zeros(3), seed=0))
     assert_moments(x / scales, 1000.0, 2.0, share=0.01)
 
 
@@ -96,7 +105,9 @@ def test_a_numpy_gradient_gives_the_traced_draws_in_double_precision():
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_no_lane_waits_and_timing_changes_no_draw(monkeypatch):
     def run(draws):
-        return cusps.sample(Potential(grad=force), init=0.0, chains=256, draws=draws, seed=0)
+        return cusps.sample(
+            Potential(grad=force), Proximal(), init=0.0, chains=256, draws=draws, seed=0
+        )
 
     trace = run(500)
     useful = (trace.sample_stats["gradient_calls"] + 1).sum()  # one more call finds the centre

@@ -13,6 +13,7 @@ from cusps.tuning import choice
 # Each sampler with the error it is allowed beyond Monte Carlo's, as a share of an sd.
 SAMPLERS = {
     "Gibbs": (cusps.Gibbs(), 0.0),
+    "GradientHMC": (cusps.GradientHMC(), 0.0),
     "HMC": (cusps.HMC(), 0.0),
     "MALA": (cusps.MALA(), 0.0),
     "MYULA": (cusps.MYULA(0.01, smoothing=0.01), 0.01),

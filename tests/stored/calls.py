@@ -49,6 +49,10 @@ def named(**options):
     return cusps.sample(target, init={"b": 0.0, "a": np.zeros(2)}, **options)
 
 
+def gradient(**options):
+    return cusps.sample(cusps.Potential(grad=lambda x: jnp.sign(x) + x), init=0.0, **options)
+
+
 def tempered(**options):
     return weighted(inverse_temperature=0.5, **options)
 
@@ -70,7 +74,7 @@ def restoration(**options):
 
 
 CHECKPOINTS = {f.__name__: f for f in (weighted, named, tempered, quantiles, huber, trends)}
-CHECKPOINTS["restoration"] = restoration
+CHECKPOINTS |= {"restoration": restoration, "gradient": gradient}
 COMMAND = "quantile table.csv 'y ~ x' --tau 0.3 --tau 0.6 --weights n --seed 5"
 
 

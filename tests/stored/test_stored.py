@@ -49,6 +49,12 @@ def test_a_finished_checkpoint_opens_whole_and_extends(name, tmp_path):
         assert posterior.sizes["draw"] == draws
 
 
+def test_a_checkpoint_keeps_the_default_sampler_that_began_it(tmp_path):
+    path = unpacked("gradient-finished.sqlite", tmp_path / "run")
+    for draws in 24, 40, 60:
+        assert calls.gradient(chains=2, draws=draws, checkpoint=path).attrs["sampler"] == "Proximal"
+
+
 @pytest.mark.parametrize(("name", "key"), [("weighted", "x"), ("quantiles", "uncorrected")])
 def test_an_unfinished_checkpoint_keeps_its_draws_and_converges(name, key, tmp_path):
     path = unpacked(f"{name}-unfinished.sqlite", tmp_path / "run")

@@ -1,23 +1,21 @@
 """Targets given as a function of x."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cusps import checks
+from cusps.bridges.host import HostCall, Pool
+from cusps.bridges.results import as_gradient, as_value
 from cusps.operators.named import NamedShape
 from cusps.terms.target import Part
 from cusps.tracing import TracedFunction, trace
-from cusps.types import Array, Evaluation, Points, Shape, Tree
-
-_ONE_AT_A_TIME = threading.Lock()  # A force field or a solver is seldom safe under threads.
-Function = Callable[[Tree], Tree]
+from cusps.types import Array, Evaluation, Function, Shape, Tree
 
 
 def _is_about_tracing(error: Exception) -> bool:
@@ -33,14 +31,31 @@ class Potential(Part):
     x is an array, or a dict of arrays if `init` is one.
 
     `numpy=True` is for functions that JAX cannot trace. They are called with a NumPy array, one
-    point and one thread at a time, and `grad` must be given.
+    point and one thread at a time, and `grad` must be given. With `batched=True` they get all
+    chains' points at once, along a first axis. A `pool`, such as a `ProcessPoolExecutor`, instead
+    maps them over those points.
+
+    `lipschitz` promises that |grad(x) - grad(y)| <= lipschitz |x - y| everywhere. `GradientHMC` can
+    then be exact.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("fn", "grad", "numpy", "gradient_only", "program")
+    static: ClassVar[tuple[str, ...]] = ("call", "gradient_only", "takes_batches", "program")
 
     def __init__(
-        self, fn: Function | None = None, *, grad: Function | None = None, numpy: bool = False
+        self,
+        fn: Function | None = None,
+        *,
+        grad: Function | None = None,
+        numpy: bool = False,
+        batched: bool = False,
+        pool: Pool | None = None,
+        lipschitz: float | None = None,
     ) -> None:
+        if pool is not None and (batched or not hasattr(pool, "map")):
+            raise TypeError("pool must be an executor with a `map`, and cannot go with batched")
+        self.takes_batches = bool(batched or pool)
+        if self.takes_batches and not numpy:
+            raise TypeError("batched and pool are for numpy=True; JAX batches a function by itself")
         if numpy and grad is None:
             raise TypeError("a NumPy function cannot be differentiated; pass its gradient as grad=")
         if fn is None and grad is None:
@@ -48,18 +63,26 @@ class Potential(Part):
         for given in fn, grad:
             if given is not None and not callable(given):
                 raise TypeError(f"{self.name} takes a function of x, not {given!r:.60}")
-        self.fn, self.grad, self.numpy = fn, grad, numpy
+        self.call: Callable[[Shape], _Call | HostCall] | None = (
+            partial(HostCall, fn, grad, batched, pool)
+            if grad and numpy
+            else partial(_Call, fn, grad)
+        )
+        self.lipschitz = (
+            None if lipschitz is None else checks.number("lipschitz", lipschitz, zero=True)
+        )
         self.weight, self.gradient_only = 1.0, fn is None
         self.program: TracedFunction | None = None
         self.data: list[Array] = []
 
     def try_at(self, x: np.ndarray, shape: Shape) -> None:
-        if self.numpy:
-            _Call(self.fn, self.grad, True, shape).given(x.copy(), np)
+        if self.call and isinstance(call := self.call(shape), HostCall):
+            call.at(x.reshape(1, -1))
 
     def bind(self, shape: Shape) -> Self:
+        assert self.call
         try:
-            program, data = trace(_Call(self.fn, self.grad, self.numpy, shape), shape)
+            program, data = trace(self.call(shape), shape)
         except (TypeError, jax.errors.JAXIndexError) as error:
             if not _is_about_tracing(error):
                 raise
@@ -67,7 +90,7 @@ class Potential(Part):
                 f"JAX cannot trace the function in {self.name}. Write it with jax.numpy, "
                 "using jnp.where in place of `if`; or pass numpy=True and grad="
             ) from error
-        return self.replace(fn=None, grad=None, program=program, data=data)
+        return self.replace(call=None, program=program, data=data)
 
     def evaluate(self, x: jax.Array) -> Evaluation:
         assert self.program
@@ -91,60 +114,15 @@ class _Call:
 
     fn: Function | None
     grad: Function | None
-    numpy: bool
     shape: Shape
 
     def __call__(self, x: jax.Array) -> Evaluation:
-        if self.numpy:
-            return call_back(partial(self.given, xp=np), x)
         if self.grad is None:
-            return jax.value_and_grad(self._value)(x, jnp)
-        return self.given(x, jnp)
+            return jax.value_and_grad(self._value)(x)
+        return self._value(x), as_gradient(self.grad(self._named(x)), self.shape, jnp)
 
-    def given(self, x: Points, xp: ModuleType) -> tuple[Points, Points]:
-        assert self.grad is not None
-        value = self._value(x.copy(), xp)  # A NumPy function may write into its argument.
-        if isinstance(self.shape, NamedShape):
-            return value, self.shape.join("grad's result", self.grad(self.shape.split(x)), xp)
-        gradient = xp.asarray(self.grad(x), float)
-        if gradient.shape != x.shape:
-            raise ValueError(f"grad returned shape {gradient.shape}, but x has shape {x.shape}")
-        return value, gradient
+    def _value(self, x: jax.Array) -> jax.Array:
+        return as_value(0.0 if self.fn is None else self.fn(self._named(x)), jnp)
 
-    def _value(self, x: Tree, xp: ModuleType) -> Tree:
-        x = self.shape.split(x) if isinstance(self.shape, NamedShape) else x
-        value = xp.asarray(0.0 if self.fn is None else self.fn(x), float)
-        if value.size != 1:
-            raise ValueError(
-                f"the function must return one number, but returned shape {value.shape}; is a sum "
-                "missing?"
-            )
-        return value.reshape(())
-
-
-def call_back(
-    function: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], x: jax.Array
-) -> Evaluation:
-    """The value and gradient that `function` gives at x. Under `vmap` there is one trip for all.
-
-    Numbers travel as pairs of 32-bit words, because JAX would round them to single precision in a
-    thread where double precision is not switched on.
-    """
-    if x.dtype != np.float64:
-        raise TypeError("a NumPy function is called in double precision only")
-    shape, size = x.shape, x.size
-
-    def on_host(words: np.ndarray) -> np.ndarray:
-        points = np.array(words).view(float).reshape(-1, size)
-        results = np.full((len(points), 1 + size), np.nan)
-        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
-            for row in np.flatnonzero(np.isfinite(points).all(1)):
-                value, gradient = function(points[row].reshape(shape))
-                results[row, 0], results[row, 1:] = value, gradient.ravel()
-        return results.view(np.uint32).reshape(*words.shape[:-2], 1 + size, 2)
-
-    words = jax.lax.bitcast_convert_type(x.ravel(), jnp.uint32)
-    layout = jax.ShapeDtypeStruct((1 + size, 2), jnp.uint32)
-    words = jax.pure_callback(on_host, layout, words, vmap_method="expand_dims")
-    results = jax.lax.bitcast_convert_type(words, jnp.float64)
-    return results[0], results[1:].reshape(shape)
+    def _named(self, x: jax.Array) -> Tree:
+        return self.shape.split(x) if isinstance(self.shape, NamedShape) else x

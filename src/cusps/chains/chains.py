@@ -28,7 +28,10 @@ _OPERATIONS_A_SECOND = 5e10  # about the most that a core does
 Sink = Callable[[slice, int, Draws], None]
 
 
-def _group_count(count: int, frame: Frame) -> int:
+def _group_count(count: int, energy: Energy) -> int:
+    if energy.takes_batches:
+        return 1
+    frame = energy.frame
     if accelerated():
         return device_count()
     if isinstance(frame, SpectralFrame) and frame.centre.size > 1024:
@@ -47,13 +50,10 @@ class Chains[K: Kernel]:
     def __init__(self, context: Context, kernel: K, energy: Energy, count: int) -> None:
         self.context, self.count, self.iterations = context, count, 0
         self._dynamics, self._limit = Dynamics(OnDevices(kernel), OnDevices(energy)), math.inf
-        self._lanes = math.ceil(count / _group_count(count, energy.frame))
+        self._lanes = math.ceil(count / _group_count(count, energy))
         keys = context.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
         self.devices = min(len(keys), device_count())
-        shape = energy.frame.centre.size, self._lanes
-        programs = [
-            CompiledKernel(self._dynamics, *shape, device) for device in range(self.devices)
-        ]
+        programs = self._compile()
         kind = RaggedGroup if kernel.ragged else Group
         self._groups = [kind(programs[i % self.devices], key) for i, key in enumerate(keys)]
         self._pace = math.inf  # seconds an iteration
@@ -89,7 +89,7 @@ class Chains[K: Kernel]:
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The energy and its subgradient at one point a chain."""
-        values, gradients = zip(*self._evaluate(self._split(z)), strict=True)
+        values, gradients, *_ = zip(*self._evaluate(self._split(z)), strict=True)
         return np.concatenate(values)[: self.count], np.hstack(gradients).T[: self.count]
 
     def restart(self, z: np.ndarray) -> None:
@@ -99,7 +99,12 @@ class Chains[K: Kernel]:
 
     def reframe(self, energy: Energy, z: np.ndarray) -> None:
         """Go on with another energy, from `z` in its frame."""
+        recompile = energy.frame.dense != self.frame.dense
         self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy))
+        if recompile:
+            programs, self._pace, self._gradient_seconds = self._compile(), math.inf, math.inf
+            for group in self._groups:
+                group.program = programs[group.program.device]
         self.restart(z)
 
     def save(self) -> dict[str, np.ndarray]:
@@ -187,6 +192,10 @@ class Chains[K: Kernel]:
                 self.iterations, self.in_step = self.iterations + chunk, True
         self._pace = max(time.monotonic() - began, 1e-4) / chunk
         self.context.progress(chunk)
+
+    def _compile(self) -> list[CompiledKernel]:
+        shape = self.frame.centre.size, self._lanes
+        return [CompiledKernel(self._dynamics, *shape, device) for device in range(self.devices)]
 
     def _in_time(self, chunk: int) -> int:
         """An iteration cannot be broken off, so one that would end too late is not begun."""

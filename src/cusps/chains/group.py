@@ -84,9 +84,10 @@ class CompiledKernel:
         noise = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((self.length, *a.shape[1:]), a.dtype), one_step
         )
-        state = kernel.start(z, z[0], z)
+        read = type(kernel).read
+        self.evaluate = compiled(read, (), energy, z, device=device)
+        state = kernel.start(z, *output_layout(read, (), energy, z))
         self.layout: Tree = jax.tree.structure(state)
-        self.evaluate = compiled(Energy.__call__, (), energy, z, device=device)
         self.noise = compiled(_noise, ((self.length, size, lanes),), kernel, *key, device=device)
         self.run = compiled(_run, (), kernel, energy, state, noise, key[0], device=device)
 

@@ -24,9 +24,10 @@ class Energy(Pytree):
     `softness` spreads the jump of the slope at each linear kink over that distance in z. The result
     is then no subgradient, but a better force for HMC, whose test needs only the value.
     Outside a feasible `region` the value is infinite. `has_support` says that it can be so.
+    The `valueless` parts are known by their gradient alone, and add nothing to the value.
     """
 
-    static = ("has_support",)
+    static = ("has_support", "takes_batches")
 
     def __init__(
         self,
@@ -41,6 +42,9 @@ class Energy(Pytree):
         self.frame, self.walls = frame, region.walls(frame) if region else None
         self.factor = Dense(frame.factor) if frame.dense else None
         self.has_support = bool(region) or not all(isinstance(part, Term) for part in parts)
+        self.takes_batches = any(part.takes_batches for part in parts)
+        self.valueless = [part for part in parts if part.gradient_only]
+        parts = [part for part in parts if not part.gradient_only]
         self.of_z: list[Summand] = []
         self.of_x: list[Summand] = []
         if not hyper:
@@ -70,15 +74,35 @@ class Energy(Pytree):
             self.of_z.append(Gram(quadratics).reduced() if fitted else Gram(quadratics))
 
     def __call__(self, z: jax.Array) -> Evaluation:
+        value, gradient, *_ = self.with_force(z)
+        return value, gradient
+
+    def with_force(self, z: jax.Array) -> tuple[jax.Array, ...]:
+        """Also x, and the `force` there."""
         value, gradient = total(self.of_z, z)
         if self.walls:
             value = jnp.where(self.walls.inside(z), value, jnp.inf)
-        if not self.of_x:
-            return value, gradient
+        if not (self.of_x or self.valueless):
+            return value, gradient, z[:0], z[:0]
         factor, frame = self.factor, self.frame
         x = (factor.apply(z) if factor else frame.stretch(z.T).T) + frame.centre[:, None]
-        more, slope = total(self.of_x, x)
-        return value + more, gradient + (factor.adjoint(slope) if factor else frame.pull(slope.T).T)
+        (more, slope), force = total(self.of_x, x), self.force(x)
+        slope += force
+        gradient += factor.adjoint(slope) if factor else frame.pull(slope.T).T
+        return value + more, gradient, x, force
+
+    def force(self, x: jax.Array) -> jax.Array:
+        """The gradient in x of the valueless parts."""
+        return total(self.valueless, x)[1]
+
+    @property
+    def lipschitz(self) -> bool:
+        """Whether there is such a force, and it is known how fast it can change."""
+        return bool(self.valueless) and all(part.lipschitz is not None for part in self.valueless)
+
+    def most_bend(self, step: jax.Array) -> jax.Array:
+        """By how much force . step can then change along each `step` in x."""
+        return jnp.stack([part.most_bend(step) for part in self.valueless]).sum(0)
 
     evaluate = __call__
 

@@ -20,9 +20,8 @@ class Frame(Pytree):
 
     @classmethod
     def unit(cls, centre: np.ndarray) -> Frame:
-        """A frame of scale 1, dense if there is room, so that tuning it needs no new compile."""
-        size = centre.size
-        return cls(centre, np.eye(size) if size <= DENSE_LIMIT else np.ones(size))
+        """A dense frame of scale 1."""
+        return cls(centre, np.eye(centre.size))
 
     @classmethod
     def shifted(cls, centre: np.ndarray) -> Frame:

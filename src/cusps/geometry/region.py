@@ -61,9 +61,15 @@ class Plane:
 
 
 class _OnPlane(Part):
+    static = ("gradient_only", "takes_batches")
+
     def __init__(self, part: Part, plane: Plane) -> None:
         self.part, self.origin, self.basis = part, plane.origin, Sparse(plane.basis)
-        self.weight = 1.0
+        self.weight, self.lipschitz = 1.0, part.lipschitz
+        self.gradient_only, self.takes_batches = part.gradient_only, part.takes_batches
+
+    def most_bend(self, step: jax.Array) -> jax.Array:
+        return self.weight * self.part.most_bend(self.basis.apply(step))
 
     def bind(self, shape: Shape) -> Self:
         return self

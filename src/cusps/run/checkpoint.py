@@ -14,7 +14,7 @@ from cusps.errors import OtherRunError
 from cusps.posterior import Posterior
 from cusps.run.fingerprint import Fingerprint
 from cusps.run.kept import KeptDraws
-from cusps.run.migration import migrate
+from cusps.run.migration import migrate, name_sampler
 from cusps.run.options import Options, Run
 from cusps.run.plan import Plan
 from cusps.run.streamed import RunningSummary
@@ -39,6 +39,8 @@ class Checkpoint:
         records = {name: found for name in names if (found := archive.get(f"{run.name}/{name}"))}
         if records and archive.version == 1:
             migrate(records, self._fingerprint)
+        if records:
+            name_sampler(records, posterior, plan)
         about, self._result = (records.get(name, ({}, {}))[0] for name in ("about", "result"))
         self.state, self._described = records.get("state"), bool(about)
         self.plan, self.fault = Plan(**about["plan"]) if about else plan, about.get("fault")

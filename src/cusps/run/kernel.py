@@ -81,7 +81,7 @@ def _algorithm(posterior: Posterior, logs: np.ndarray, inner: Kernel, energy: En
         z = energy.frame.to_z(x)[:, None]
         # As in `off_kinks`: beside the tip of a norm, its gradient is finite.
         z += jnp.where(jnp.isfinite(energy(z)[1]).all(), 0, 1e-6)
-        return wrap(jax.tree.map(jnp.asarray, inner.start(z, *energy(z))))
+        return wrap(jax.tree.map(jnp.asarray, inner.start(z, *type(inner).read(energy, z))))
 
     def once(key: jax.Array, state: Tree) -> Tree:
         key, own = jax.random.split(key)

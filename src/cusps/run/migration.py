@@ -1,9 +1,11 @@
-"""Bring a run's records from a checkpoint of format 1 up to the present, as they are read."""
+"""Bring a run's records from an earlier checkpoint up to the present, as they are read."""
 
 import numpy as np
 
 from cusps.chains.archive import Record
+from cusps.posterior import Posterior
 from cusps.run.fingerprint import Fingerprint
+from cusps.run.plan import Plan
 
 _TEMPERED = (
     "the release that began this checkpoint tempered the Jacobian too, so its draws are of another "
@@ -33,3 +35,9 @@ def migrate(records: dict[str, Record], fingerprint: Fingerprint) -> None:
         # Its figures were not always those of its draws, which are therefore judged again.
         findings = {"attrs": result["attrs"], "fault": fault, "bias": bias}
         result |= {"findings": findings, "judged": False}
+
+
+def name_sampler(records: dict[str, Record], posterior: Posterior, plan: Plan) -> None:
+    """Plans once left it out. The default was then as now, but for a target with no value."""
+    default = plan.sampler if posterior.written.has_value else "Proximal"
+    records["about"][0]["plan"].setdefault("sampler", default)

@@ -20,9 +20,10 @@ class Plan:
     draws: int | None
     keep: int | None
     spill: bool
+    sampler: str  # by name, since the default may change from one release to the next
 
 
-def make_plan(run: Run, chains: int, variables: Variables) -> Plan:
+def make_plan(run: Run, sampler: str, chains: int, variables: Variables) -> Plan:
     keep, draws, spill = run.options.keep, run.options.draws, False
     numbers = chains * variables.numbers
     few = min(max(_FEW_NUMBERS // numbers, 32), 2 * FIRST_LOOK)
@@ -37,7 +38,7 @@ def make_plan(run: Run, chains: int, variables: Variables) -> Plan:
                 room_for_draws(chains, variables.numbers, draws)
             except MemoryError:
                 keep, spill = few, True
-    return Plan(chains, draws, keep and keep - keep % 2, spill)
+    return Plan(chains, draws, keep and keep - keep % 2, spill, sampler)
 
 
 def room_for_draws(chains: int, size: int, needed: int | None, advice: str = "") -> int:

@@ -28,7 +28,7 @@ from cusps.run.result import Result, make_result, of_verdict
 from cusps.run.variables import Variables
 from cusps.terms.target import Target, as_target
 from cusps.tuning.base import Findings, Sampler, Warmup
-from cusps.tuning.choice import choose, default_chains
+from cusps.tuning.choice import choose, default_chains, named
 from cusps.types import Attrs, Coords, Dims, Point
 
 if TYPE_CHECKING:
@@ -101,9 +101,11 @@ def drive(target: Target, run: Run) -> Result:
         posterior = bind(target, options.init, options.chains, options.inverse_temperature)
         sampler = choose(options.sampler, posterior)
         variables = Variables(posterior, options.dims, options.coords)
-        plan = make_plan(run, options.chains or default_chains(sampler, posterior), variables)
+        chains = options.chains or default_chains(sampler, posterior)
+        plan = make_plan(run, type(sampler).__name__, chains, variables)
         checkpoint = Checkpoint(run.archive, run, posterior, plan) if run.archive else None
         plan = checkpoint.plan if checkpoint else plan
+        sampler = options.sampler or named(plan.sampler)
         advice = "" if run.use.in_memory else ", or pass keep= or checkpoint="
         room = room_for_draws(plan.chains, variables.numbers, plan.keep or options.draws, advice)
         kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep)

@@ -31,8 +31,13 @@ class Kernel[S, N](Pytree, ABC):
 
     ragged: ClassVar[bool] = False
 
-    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> S:
-        """The state at `position`, where the energy has this value and subgradient."""
+    @staticmethod
+    def read(energy: Energy, z: jax.Array) -> tuple[jax.Array, ...]:
+        """The value and the subgradient, and then whatever else a state holds of the energy."""
+        return energy(z)
+
+    def start(self, position: jax.Array, *reading: jax.Array) -> S:
+        """The state at `position`, given what `read` finds there."""
         return cast(S, Position(position))
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> N:

@@ -84,7 +84,7 @@ class RetryProgram(Kernel[State, _Noise]):
     def gradient(self, energy: Energy, point: jax.Array) -> jax.Array:
         return energy(point)[1]
 
-    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> State:
+    def start(self, position: jax.Array, *reading: jax.Array) -> State:
         zeros = cast(jax.Array, np.zeros(position.shape[1]))
         tallies = dict.fromkeys(self.reported, zeros)
         return State(position, position, position, position, zeros, zeros, zeros, tallies)

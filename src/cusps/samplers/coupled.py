@@ -32,7 +32,7 @@ class CoupledLangevin(Kernel[Levels, jax.Array]):
     ) -> None:
         self.coarse, self.refinements, self.kinked = coarse, refinements, list(kinked)
 
-    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> Levels:
+    def start(self, position: jax.Array, *reading: jax.Array) -> Levels:
         return Levels(position, (position,) * len(self.refinements))
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> jax.Array:
@@ -46,7 +46,7 @@ class CoupledLangevin(Kernel[Levels, jax.Array]):
             return moved.position
 
         position = advance(state.position, 1)
-        finer = tuple(map(advance, state.finer, self.refinements, strict=False))
+        finer = tuple(map(advance, state.finer, self.refinements, strict=True))
         stats = {"finer": jnp.stack(finer)}
         if self.kinked:
             centre = energy.frame.centre[:, None]

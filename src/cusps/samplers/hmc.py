@@ -1,16 +1,20 @@
 """Hamiltonian Monte Carlo on subgradients, and MALA as its one-step case."""
 
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from cusps.geometry.energy import Energy
 from cusps.samplers.base import Kernel, Stats, normal_and_uniform
 from cusps.types import Scalar, Tree
 
 _DIVERGENT_ERROR = 1000.0  # in the energy, as in Stan
-_Noise = tuple[jax.Array, ...]
+FAR_TOO_LONG = 18.4  # An error this large has a chance of 1e-8.
+Noise = tuple[jax.Array, ...]
 
 
 class State(NamedTuple):
@@ -19,7 +23,15 @@ class State(NamedTuple):
     gradient: jax.Array
 
 
-class Hamiltonian(Kernel[State, _Noise]):
+class Flight(NamedTuple):
+    end: Tree
+    error: jax.Array  # in the energy
+    climb: jax.Array  # the largest such error on the way, if the target has a support
+    diverging: jax.Array
+    steps: jax.Array
+
+
+class Hamiltonian(Kernel[State, Noise]):
     """Split HMC for H = U(z) + |p|^2 / 2.
 
     U is split into (w |z|)^2 / 2, whose flow is an exact rotation, and a remainder that acts by
@@ -36,17 +48,23 @@ class Hamiltonian(Kernel[State, _Noise]):
         self.step_size, self.steps = step_size, steps
         self.frequency, self.halvings = frequency, halvings
 
-    def start(self, position: jax.Array, value: jax.Array, gradient: jax.Array) -> State:
-        return State(position, value, gradient)
+    def start(self, position: jax.Array, *reading: jax.Array) -> State:
+        return State(position, *reading)
 
-    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> _Noise:
-        normal, uniform = normal_and_uniform(key, steps, size, 3, chains)
+    def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Noise:
+        return self.path_noise(*normal_and_uniform(key, steps, size, 3, chains))
+
+    def path_noise(self, normal: jax.Array, uniform: jax.Array) -> Noise:
         jitter = 0.8 + 0.4 * uniform[:, 0]  # A step that varies cannot resonate.
         level = jnp.minimum(-jnp.log2(uniform[:, 1, 0]), 30).astype(int)
         return normal, jitter, level, uniform[:, 2]
 
-    def gradients(self, noise: _Noise | None = None) -> float:
+    def gradients(self, noise: Noise | None = None) -> float:
         return self.steps << (self.halvings if noise is None else min(int(noise[2]), self.halvings))
+
+    def overshot(self, stats: Mapping[str, np.ndarray]) -> bool:
+        """Whether the step was far too long in any of these iterations."""
+        return bool(stats["acceptance_rate"].min() < math.exp(-FAR_TOO_LONG))
 
     def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
         return State(z, *energy(z))
@@ -54,7 +72,7 @@ class Hamiltonian(Kernel[State, _Noise]):
     def trajectory(
         self, energy: Energy, state: State, momentum: jax.Array, step_size: jax.Array, steps: Scalar
     ) -> tuple[State, jax.Array, jax.Array]:
-        """Also says whether the energy blew up, or became NaN, at a point inside the support."""
+        """Also gives the highest energy inside the support, where NaN counts as infinite."""
         frequency = 0.0 if energy.walls else self.frequency  # Walls are met in straight flight.
         stiffness, angle = frequency**2, frequency * step_size
         cos, reach = jnp.cos(angle), step_size * jnp.sinc(angle / jnp.pi)
@@ -63,7 +81,7 @@ class Hamiltonian(Kernel[State, _Noise]):
             return p - step_size / 2 * (state.gradient - stiffness * state.position)
 
         def leap(_: int, carry: Tree) -> Tree:
-            before, p, blown = carry
+            before, p, peak = carry
             z, p = before.position, half_kick(before, p)
             if energy.walls:
                 z, p = energy.walls.fly(z, p, step_size)
@@ -72,26 +90,40 @@ class Hamiltonian(Kernel[State, _Noise]):
             moved = self.arrive(energy, before, z)
             p = half_kick(moved, p)
             if energy.has_support:
-                blown |= jnp.isfinite(moved.value) & ~(moved.value + (p**2).sum(0) / 2 < ceiling)
-            return moved, p, blown
+                level = moved.value + (p**2).sum(0) / 2
+                level = jnp.where(jnp.isnan(level), jnp.inf, level)
+                peak = jnp.where(jnp.isfinite(moved.value), jnp.maximum(peak, level), peak)
+            return moved, p, peak
 
-        ceiling = state.value + (momentum**2).sum(0) / 2 + _DIVERGENT_ERROR
-        # Where there is no outside, only a blow-up can make the energy NaN.
-        blown = jnp.full(ceiling.shape, not energy.has_support)
-        return jax.lax.fori_loop(0, steps, leap, (state, momentum, blown))
+        peak = jnp.full_like(state.value, -jnp.inf)
+        return jax.lax.fori_loop(0, steps, leap, (state, momentum, peak))
 
-    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
-        momentum, jitter, level, uniform = noise
+    def propose(self, energy: Energy, state: Tree, noise: Noise) -> Flight:
+        momentum, jitter, level = noise[:3]
         finer = 1 << jnp.minimum(level, self.halvings)
         step_size, steps = self.step_size * jitter / finer, self.steps * finer
-        proposal, final, blown = self.trajectory(energy, state, momentum, step_size, steps)
-        error = proposal.value - state.value + (final**2 - momentum**2).sum(0) / 2
-        # A proposal outside the support has no finite energy, and is simply refused.
-        finite = jnp.isfinite(error)
-        chance = jnp.where(finite, jnp.exp(-jnp.maximum(error, 0)), 0)
-        state = jax.tree.map(lambda a, b: jnp.where(uniform < chance, a, b), proposal, state)
-        diverging = jnp.where(finite, error > _DIVERGENT_ERROR, blown) & (level >= self.halvings)
-        return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": diverging}
+        end, final, peak = self.trajectory(energy, state, momentum, step_size, steps)
+        error = end.value - state.value + (final**2 - momentum**2).sum(0) / 2
+        climb = peak - state.value - (momentum**2).sum(0) / 2
+        # Where there is no outside, only a blow-up can make the energy NaN.
+        blown = (climb > _DIVERGENT_ERROR) | (not energy.has_support)
+        blown = jnp.where(jnp.isfinite(error), error > _DIVERGENT_ERROR, blown)
+        return Flight(end, error, climb, blown & (level >= self.halvings), steps)
+
+    def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Stats]:
+        flight = self.propose(energy, state, noise)
+        chance = metropolis(flight.error)
+        state = chosen(noise[3] < chance, flight.end, state)
+        return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": flight.diverging}
+
+
+def metropolis(error: jax.Array) -> jax.Array:
+    """A proposal outside the support has no finite energy, and is simply refused."""
+    return jnp.where(jnp.isfinite(error), jnp.exp(-jnp.maximum(error, 0)), 0)
+
+
+def chosen[S](accepted: jax.Array, proposal: S, state: S) -> S:
+    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), proposal, state)
 
 
 class OptionallyTested(Hamiltonian):
@@ -101,23 +133,8 @@ class OptionallyTested(Hamiltonian):
         super().__init__(step_size, steps, 1.0)
         self.tested = tested
 
-    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
+    def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Stats]:
         return super().step(energy, state, (*noise[:3], jnp.where(self.tested, noise[3], -1)))
 
     def explain_divergence(self) -> str:
         return "The target may be improper; if it is not, use SpectralHMC(exact=True)."
-
-
-class TrapezoidHamiltonian(Hamiltonian):
-    """HMC with the value replaced by the trapezoid rule along the path. It is for warm-up only.
-
-    The test then refuses unstable steps, but the chain is not exact.
-    """
-
-    def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
-        gradient = energy(z)[1]
-        work = ((origin.gradient + gradient) * (z - origin.position)).sum(0) / 2
-        return State(z, origin.value + work, gradient)
-
-    def step(self, energy: Energy, state: State, noise: _Noise) -> tuple[State, Stats]:
-        return super().step(energy, state._replace(value=jnp.zeros_like(state.value)), noise)

@@ -123,6 +123,8 @@ class Part(Target, Pytree, ABC):
     weight: np.ndarray | float = 1.0
     unknowns: Powers = ()  # that multiply the weight
     gradient_only = False
+    lipschitz: float | None = None  # of the gradient, if that is all that is known
+    takes_batches = False  # It is to be given all chains at once.
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -142,6 +144,11 @@ class Part(Target, Pytree, ABC):
     def normaliser(self, bound: Self) -> float:
         """The power of the weight in the normalising constant, given the bound copy."""
         raise NotImplementedError
+
+    def most_bend(self, step: jax.Array) -> jax.Array:
+        """By how much gradient . step can change along each column of `step`."""
+        assert self.lipschitz is not None
+        return jnp.abs(self.weight) * self.lipschitz * (step**2).sum(0)
 
     def try_at(self, x: np.ndarray, shape: Shape) -> None:
         """Run now whatever compiled code would call back, so that its errors come out plainly."""

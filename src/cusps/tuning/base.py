@@ -59,6 +59,9 @@ class Findings:
         return Findings(self.attrs | later.attrs, *texts)
 
 
+Review = Callable[[Draws, Context | None], Findings]
+
+
 @dataclass(frozen=True)
 class Tuned:
     """Chains after warm-up. If its `findings` have a fault, no run of them can be trusted.
@@ -68,7 +71,7 @@ class Tuned:
 
     chains: Chains
     findings: Findings = field(default_factory=Findings)
-    review: Callable[[Draws, Context | None], Findings] = lambda draws, context: Findings()
+    review: Review = lambda draws, context: Findings()
     ess_margin: float = 1.0  # for targets on which the ESS of a short run is apt to flatter
 
 
@@ -77,14 +80,14 @@ def potential_value(posterior: Posterior) -> str | None:
         return None
     return (
         "needs the potential's value, but the target has only a gradient. Leave the sampler out, "
-        "or use cusps.Proximal()"
+        "or use cusps.GradientHMC()"
     )
 
 
 def no_constraints(posterior: Posterior) -> str | None:
     if not (posterior.plane or posterior.region):
         return None
-    return "cannot honour a Constraint. HMC can, given the potential's value; it is the default"
+    return "cannot honour a Constraint. The default sampler can"
 
 
 def only_bounds(posterior: Posterior) -> str | None:

@@ -5,6 +5,7 @@ from cusps.posterior import Posterior
 from cusps.terms.term import Term
 from cusps.tuning.base import Sampler
 from cusps.tuning.gibbs import Gibbs
+from cusps.tuning.gradient_hmc import GradientHMC
 from cusps.tuning.hmc import HMC, MALA
 from cusps.tuning.moreau import MYULA, SKROCK
 from cusps.tuning.proximal import Proximal
@@ -12,7 +13,7 @@ from cusps.tuning.spectral import SpectralHMC
 from cusps.tuning.ula import ULA
 
 # The default is the first that suits the posterior.
-SAMPLERS = Proximal, SpectralHMC, Gibbs, HMC, MALA, MYULA, SKROCK, ULA
+SAMPLERS = GradientHMC, SpectralHMC, Gibbs, HMC, MALA, MYULA, Proximal, SKROCK, ULA
 _GPU_NUMBERS, _MOST_GPU_CHAINS = 2**23, 256  # Either fills a device.
 
 
@@ -26,6 +27,10 @@ def choose(sampler: Sampler | None, posterior: Posterior) -> Sampler:
     if unmet := sampler.unmet(posterior):
         raise TypeError(f"{type(sampler).__name__} {unmet}")
     return sampler
+
+
+def named(name: str) -> Sampler:
+    return next(kind() for kind in SAMPLERS if kind.__name__ == name)
 
 
 def default_chains(sampler: Sampler, posterior: Posterior) -> int:

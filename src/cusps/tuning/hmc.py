@@ -3,37 +3,47 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import numpy as np
 
 from cusps.chains.buffer import Draws
 from cusps.geometry.energy import Energy
-from cusps.geometry.frame import Frame
 from cusps.geometry.gaussian_fit import aligned
 from cusps.posterior import Posterior
 from cusps.samplers.hmc import Hamiltonian
 from cusps.terms.piecewise import PiecewiseLinear
-from cusps.tuning.base import Findings, Sampler, Tuned, Warmup, more_than_chance, potential_value
-from cusps.tuning.learned_frame import learn_frame
-from cusps.tuning.start import burn_in, rough_centre, start_spread
+from cusps.tuning.base import (
+    Findings,
+    Need,
+    Review,
+    Sampler,
+    Tuned,
+    Warmup,
+    more_than_chance,
+    potential_value,
+)
+from cusps.tuning.learned_frame import first_frame, learn_frame
+from cusps.tuning.start import burn_in, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
 from cusps.types import Attrs
 
 _BUDGET = 3000  # iterations of 16 chains, when the user sets no warm-up
 _SOFTNESS = 0.75  # in steps: a kick that straddles a kink then feels both sides in proportion
 _CHEAP = 20_000  # Under this many numbers in the energy, a second step is almost free.
+Softened = Callable[..., Energy] | None  # gives the energy with softer kinks, if it has any
 
 
 @dataclass(frozen=True)
 class HMC(Sampler):
     """Metropolis-corrected Hamiltonian Monte Carlo. It tunes itself, and is exact on kinks."""
 
-    accuracy = "exact"
-    needs = (potential_value,)
+    accuracy: ClassVar[Literal["exact", "approximate"]] = "exact"
+    needs: ClassVar[tuple[Need, ...]] = (potential_value,)
     patience = 100
     _softens: ClassVar[bool] = True
+    _boldness: ClassVar[float] = 0.0  # is taken off the acceptance rates that tuning aims at
 
     def suits(self, posterior: Posterior) -> bool:
         return True
@@ -42,19 +52,19 @@ class HMC(Sampler):
         posterior, fit = warmup.posterior, warmup.gaussian_fit()
         if fit and not (posterior.region or posterior.hyper):
             fit = aligned(fit, posterior.parts)
-        frame, start = fit or Frame.unit(rough_centre(posterior)), fit
+        frame, start = fit or first_frame(posterior), fit
         if posterior.region:  # The fit knows nothing of the walls, so it is only a first frame.
             frame = start = posterior.region.first_frame(frame)
             fit = None
         # A frame is learned from the true subgradient, but a trace of softness saves a compile.
         softness = self._softens * (_SOFTNESS * posterior.size**-0.25 if fit else 1e-12)
         energy = partial(posterior.energy, fitted=fit is not None, softness=softness)
-        chains = warmup.make_chains(Hamiltonian(1.0, 1, 1.0), energy(frame))
+        chains = warmup.make_chains(self._kernel(), energy(frame))
         start_spread(chains, posterior, start)
         tuner = TrajectoryTuner(chains, warmup.budget(_BUDGET))
         fault = None if fit else learn_frame(chains, energy, tuner.explore, tuner.budget * 3 // 4)
         if not fault:
-            self._settle(tuner, energy if posterior.having(PiecewiseLinear) else None)
+            fault = self._settle(tuner, energy if posterior.having(PiecewiseLinear) else None)
         if warmup.iterations is not None:
             burn_in(chains, warmup)
         kernel = chains.kernel
@@ -62,20 +72,28 @@ class HMC(Sampler):
         findings = Findings(attrs | {"step_halvings": kernel.halvings}, fault)
         # Until chains have met the narrow regions, nothing in their draws shows that any exist.
         margin = 4.0 if kernel.halvings else 1.0
-        return Tuned(chains, findings, lambda d, _: review_divergences(d, kernel.halvings), margin)
+        return Tuned(chains, findings, self._review(tuner), margin)
 
-    def _settle(self, tuner: TrajectoryTuner, softened: Callable[..., Energy] | None) -> None:
+    def _kernel(self) -> Hamiltonian:
+        return Hamiltonian(1.0, 1, 1.0)
+
+    def _review(self, tuner: TrajectoryTuner) -> Review:
+        return lambda draws, _: review_divergences(draws, tuner.chains.kernel.halvings)
+
+    def _settle(self, tuner: TrajectoryTuner, softened: Softened) -> str | None:
+        """Returns a fault, if it finds one."""
         chains = tuner.chains
-        tuner.settle_step_size(0.7, rounds=3)
+        tuner.settle_step_size(0.7 - self._boldness, rounds=3)
         # Where one step will not do, surer trajectories repay their extra steps.
         several = tuner.step_size < QUARTER_TURN / 1.2
         goal = 0.7 if not several else 0.85 if softened else 0.8  # A sharp kink makes it dearer.
         if softened:
             softness = _SOFTNESS * min((0.8 if several else 1.3) * tuner.step_size, QUARTER_TURN)
             chains.reframe(softened(chains.frame, softness=softness), chains.position)
-        tuner.settle_step_size(goal, rounds=8)
+        tuner.settle_step_size(goal - self._boldness, rounds=8)
         cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.energy)) < _CHEAP
         tuner.settle_length(least_steps=2 if cheap else 1)
+        return None
 
 
 @dataclass(frozen=True)
@@ -85,8 +103,9 @@ class MALA(HMC):
     patience = 1000
     _softens = False  # It is defined by the true subgradient.
 
-    def _settle(self, tuner: TrajectoryTuner, softened: Callable[..., Energy] | None) -> None:
+    def _settle(self, tuner: TrajectoryTuner, softened: Softened) -> str | None:
         tuner.settle_one_step()
+        return None
 
 
 def review_divergences(draws: Draws, halvings: int = 0) -> Findings:

@@ -12,16 +12,26 @@ import numpy as np
 
 from cusps.chains.chains import Chains
 from cusps.geometry.energy import Energy
-from cusps.geometry.frame import Frame
+from cusps.geometry.frame import DENSE_LIMIT, Frame
+from cusps.posterior import Posterior
+from cusps.tuning.start import rough_centre
 
 _MOST_GROWTH = 10.0  # of a scale in one window
 _STEADY = 0.1  # the share of a steady gradient that counts as variation
 _MOST_WINDOWS = 80  # enough to grow a scale past any that double precision can hold
+_ALWAYS_DENSE = 64  # Up to this size a dense frame costs less than the compile of a second one.
+_WORTH_MENDING = 1.5  # the factor by which a diagonal frame misjudges the scale in some direction
 
 IMPROPER = (
     "the chains spread without bound during warm-up, so the target looks improper: in some "
     "direction the potential does not grow. Add a prior, such as terms.Quadratic(weight=1e-4)"
 )
+
+
+def first_frame(posterior: Posterior) -> Frame:
+    """To learn from. Gradients do not show the correlations that walls make."""
+    dense = posterior.size <= (DENSE_LIMIT if posterior.region else _ALWAYS_DENSE)
+    return (Frame.unit if dense else Frame.shifted)(rough_centre(posterior))
 
 
 def learn_frame(
@@ -33,15 +43,20 @@ def learn_frame(
     """Reframe `chains` window by window until the frame settles or `budget` iterations are spent.
 
     `step(near)` advances them to their next points; `near` says that the frame is roughly right.
-    Returns a fault if the target looks improper.
+    A diagonal frame becomes dense if that is seen to pay. Returns a fault if the target looks
+    improper.
     """
     size, dense = chains.frame.centre.size, chains.frame.dense
     walled = chains.energy.walls is not None
     shortest = max(3, math.ceil(48 / chains.count))
     points_a_direction = 10 if walled else 2.5  # No gradient cancels the chance in a wall's pull.
-    spanning = math.ceil(points_a_direction * size / chains.count) if dense else 4 * shortest
-    spanning = max(spanning, shortest)
-    enough = max(20 * size, 600) / chains.count if dense else 32 * shortest
+    spanning, enough = 4 * shortest, 32.0 * shortest
+    if_dense = (
+        max(math.ceil(points_a_direction * size / chains.count), shortest),
+        max(20 * size, 600) / chains.count,
+    )
+    if dense:
+        spanning, enough = if_dense
     length, scaled, near = shortest, False, False
     widest = 1e20 * (1 + np.abs(chains.frame.centre))
     for window in range(_MOST_WINDOWS):
@@ -52,16 +67,26 @@ def learn_frame(
             step(near)
             points.append(chains.position)
             gradients.append(chains.evaluate(points[-1])[1])
-        z, gradient = np.concatenate(points), np.concatenate(gradients)
+        z, gradient = (np.stack(rows, 1).reshape(-1, size) for rows in (points, gradients))
         # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
         virial = ((z - z.mean(0)) * gradient).sum(1).mean() / size
         inner, change = _estimate(z, gradient, dense and scaled, virial > 3, walled)
-        chains.reframe(energy_in(chains.frame.then(inner)), inner.to_z(chains.position))
+        frame = chains.frame.then(inner)
+        may_widen = scaled and not dense and size <= DENSE_LIMIT
+        if (
+            widen := may_widen
+            and _misfit(z / inner.factor, gradient * inner.factor) > _WORTH_MENDING
+        ):
+            frame, dense = Frame(frame.centre, np.diag(frame.factor)), True
+            spanning, enough = if_dense
+        chains.reframe(energy_in(frame), inner.to_z(chains.position))
         if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
             return IMPROPER
         pull = np.abs(inner.pull(gradient.mean(0))).max()
         near = change < 4 and virial < 1.6 and (walled or (virial > 0.4 and pull < 1))
-        if not scaled:
+        if widen:
+            length = spanning
+        elif not scaled:
             scaled = change < 2.5 or window >= 25
             length = spanning if scaled else shortest
         elif near and change < 2.5 and length >= enough:
@@ -106,6 +131,23 @@ def _estimate(
     scales = np.sqrt(np.clip(variances, 1e-8, widest))
     change = max(change, scales.max(), 1 / scales.min())
     return Frame(centre, scale[:, None] * (axes * scales) @ axes.T), change
+
+
+def _misfit(z: np.ndarray, gradient: np.ndarray) -> float:
+    """The factor by which a scale of 1 is wrong, along the widest or the steepest direction.
+
+    One half of the chains finds those directions and the other measures them: chance adds little.
+    """
+    half, scales = len(z) // 2, []
+    for rows in z, gradient:
+        rows = rows[:half] - rows[:half].mean(0)
+        direction = rows[0]
+        for _ in range(30):
+            direction = (rows @ direction) @ rows
+            direction /= np.linalg.norm(direction) + 1e-300
+        spread, pull = ((a[half:] @ direction).std() + 1e-100 for a in (z, gradient))
+        scales.append(math.sqrt(spread / pull))
+    return max(*scales, 1 / min(scales))
 
 
 def _degenerate(frame: Frame) -> bool:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cusps import checks
+from cusps.accuracy.circulation import not_a_gradient
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
+from cusps.chains.context import Context
 from cusps.geometry.frame import DENSE_LIMIT, Frame
 from cusps.operators.base import Identity
 from cusps.posterior import Posterior
@@ -23,6 +25,7 @@ from cusps.types import Attrs
 
 # In a frame of unit variance. Longer steps would forget tails that are heavier than the frame's.
 _LARGEST_ETA = 1.0
+_FAR = 16.0  # sds
 _SHARE_PER_EXCESS = 6.0  # An estimate that is clipped is so by about bound / 4 or more.
 _HEAVY_EXCESS = 0.015  # about 1% of the variance on a kinked target in one dimension
 
@@ -49,9 +52,6 @@ class Proximal(Sampler):
         if self.eta is not None:
             checks.number("eta", self.eta)
 
-    def suits(self, posterior: Posterior) -> bool:
-        return not posterior.written.has_value
-
     def tune(self, warmup: Warmup) -> Tuned:
         posterior, fault = warmup.posterior, None
         if self.eta is None:
@@ -65,6 +65,8 @@ class Proximal(Sampler):
             chains.restart(pilot.frame.to_z(pilot.x))
             chains.iterations, fault = pilot.iterations, pilot.fault
             if not fault:
+                curvature = _tail_curvature(chains)
+                chains.kernel = ProximalKernel(kernel.outer_eta, self.bound, curvature)
                 _settle_eta(chains, self, warmup.budget())
         else:
             axes, curvature = _known_curvature(posterior)
@@ -76,7 +78,12 @@ class Proximal(Sampler):
             burn_in(chains, warmup)
         findings = Findings({"eta": chains.kernel.outer_eta, "bound": self.bound}, fault)
         before = chains.steps
-        return Tuned(chains, findings, lambda draws, _: self._review(draws, chains.steps - before))
+
+        def review(draws: Draws, context: Context | None) -> Findings:
+            fault = not_a_gradient(chains, draws["position"]) if context else None
+            return self._review(draws, chains.steps - before) + Findings(fault=fault)
+
+        return Tuned(chains, findings, review)
 
     def _review(self, draws: Draws, calls: int) -> Findings:
         share, excess = _clipping(draws)
@@ -110,8 +117,16 @@ def _settle_eta(chains: Chains[ProximalKernel], sampler: Proximal, budget: float
         share, excess = _clipping(chains.advance(iterations))
         load = max(excess, share * sampler.bound / _SHARE_PER_EXCESS) / sampler.tolerance
         eta.update(-math.log(np.clip(load, 0.1, 700)))  # at most tenfold in a round
-        chains.kernel = ProximalKernel(eta.value, sampler.bound, np.ones(chains.frame.centre.size))
+        chains.kernel = ProximalKernel(eta.value, sampler.bound, chains.kernel.curvature[:, 0])
         chains.restart(chains.position)
+
+
+def _tail_curvature(chains: Chains) -> np.ndarray:
+    """The frame's parabola, flattened where the target's tails are far heavier. A steeper one would
+    draw proposals in from the tails, and clipping would keep the test from undoing that."""
+    z = _FAR * chains.context.random.choice([-1.0, 1.0], chains.position.shape)
+    secants = np.nan_to_num(chains.evaluate(z)[1] / z, nan=1, posinf=1, neginf=0)
+    return np.clip(2 * secants.mean(0), 0, 1)
 
 
 def _known_curvature(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 from cusps import checks
 from cusps.accuracy import bias as coupling
 from cusps.accuracy.bias import Bias, measure_bias
+from cusps.accuracy.circulation import not_a_gradient
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
 from cusps.chains.context import Context
@@ -56,6 +57,15 @@ class ULA(Sampler):
             checks.number("tolerance", self.tolerance, below=1)
 
     def tune(self, warmup: Warmup) -> Tuned:
+        tuned = self._tuned(warmup)
+
+        def review(draws: Draws, context: Context | None) -> Findings:
+            field = not_a_gradient(tuned.chains, draws["position"]) if context else None
+            return Findings(bias=field) + tuned.review(draws, context)
+
+        return replace(tuned, review=review)
+
+    def _tuned(self, warmup: Warmup) -> Tuned:
         if self.step_size is None:
             return _from_tolerance(self.tolerance or DEFAULT_TOLERANCE, warmup)
         posterior = warmup.posterior

@@ -31,7 +31,7 @@ POTENTIALS = {
 }
 KINK = cusps.Potential(grad=lambda x: jnp.sign(x) + x - 1)
 GRADIENTS = {"kinked": KINK, "smooth": cusps.Potential(grad=lambda x: jnp.tanh(2 * x) + x - 1)}
-DRAWS = 2**24  # for a simulated bias, whose standard error is then about 0.05%
+CHAINS, DRAWS, PIECES = 256, 2**14, 32  # A simulated bias has a standard error of about 0.02%.
 
 
 def measured(target, sampler, size):
@@ -70,23 +70,29 @@ def cost(axes):
     axes.set_title("Kinked (solid) and smooth (dashed)")
 
 
-def simulated(x, calls):
-    """The cost and the bias of draws (chain, draw) that each took so many calls."""
-    squares = (x - KINK_MEAN) ** 2
-    few = slice(8)
-    ess = min(array_stats.ess(x[few]), array_stats.ess(squares[few]))
-    return calls * x[few].size / ess, abs(squares.mean() / KINK_VARIANCE - 1)
+def simulated(piece):
+    """The cost and the bias of a sampler. `piece` gives draws, and the calls for each."""
+    variances = []
+    for number in range(PIECES):
+        x, calls = piece(number)
+        variances.append((squares := (x - KINK_MEAN) ** 2).mean())
+    ess = min(array_stats.ess(x[:8]), array_stats.ess(squares[:8]))
+    return calls * x[:8].size / ess, abs(np.mean(variances) / KINK_VARIANCE - 1)
 
 
 def gradient_hmc(steps):
     with precision.chosen(True):
         energy = bind(KINK, 0.0).energy(Frame(np.array([KINK_MEAN]), np.array([0.73])))
         kernel = GradientHamiltonian().replace(rough=False, step_size=1.88 / steps, steps=steps)
-        chains = Chains(Context(np.random.default_rng(0)), kernel, energy, 256)
-        chains.restart(np.zeros((256, 1)))
+        chains = Chains(Context(np.random.default_rng(0)), kernel, energy, CHAINS)
+        chains.restart(np.zeros((CHAINS, 1)))
         chains.skip(100)
-        draws = chains.advance(DRAWS // 256)
-    return simulated(energy.frame.to_x(draws["position"])[..., 0], draws["gradient_calls"].mean())
+
+        def piece(_):
+            draws = chains.advance(DRAWS)
+            return energy.frame.to_x(draws["position"])[..., 0], draws["gradient_calls"].mean()
+
+        return simulated(piece)
 
 
 def microcanonical(step_size):
@@ -100,12 +106,12 @@ def microcanonical(step_size):
         return state, state.position[0]
 
     def chain(key):
-        keys = jax.random.split(key, DRAWS // 256 + 101)
+        keys = jax.random.split(key, DRAWS + 101)
         return jax.lax.scan(draw, algorithm.init(jnp.ones(2), keys[0]), keys[1:])[1][100:]
 
+    run = jax.jit(lambda n: jax.vmap(chain)(jax.random.split(jax.random.key(n), CHAINS)))
     with jax.enable_x64():
-        x = np.array(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), 256)))
-    return simulated(x, 2 * thin)
+        return simulated(lambda number: (np.array(run(number)), 2 * thin))
 
 
 def variance_error(law, grid):
@@ -134,7 +140,7 @@ def accuracy(axes):
         return np.sign(x) + x - 1
 
     curves = {
-        "GradientHMC": map(gradient_hmc, [1, 2, 3, 4, 5]),
+        "GradientHMC": map(gradient_hmc, [2, 3, 4, 5, 6]),
         "Proximal": ladder(
             [0.8, 0.4, 0.2, 0.1, 0.07, 0.05, 0.035, 0.025],
             lambda eta, grid: proximal_law(lambda x: abs(x) + (x - 1) ** 2 / 2, force, eta, grid),
@@ -145,7 +151,7 @@ def accuracy(axes):
             lambda step, grid: ula_law(force, step, grid),
             lambda step: cusps.ULA(step, bias=False),
         ),
-        "BlackJAX, unadjusted microcanonical": map(microcanonical, [1.6, 0.8, 0.4, 0.2, 0.1]),
+        "BlackJAX, unadjusted microcanonical": map(microcanonical, [1.6, 0.8, 0.4, 0.2]),
     }
     header("sampler", "gradient calls per effective sample at a variance bias of 0.1%")
     for name, curve in curves.items():

@@ -11,9 +11,10 @@ from .errors import CuspsWarning as CuspsWarning
 from .errors import DataWarning as DataWarning
 from .errors import DivergenceError as DivergenceError
 from .models.image.restore import restore as restore
-from .models.lasso import lasso as lasso
 from .models.load import load as load
 from .models.quantile.regression import quantile_regression as quantile_regression
+from .models.sparse.horseshoe import horseshoe as horseshoe
+from .models.sparse.lasso import lasso as lasso
 from .models.study import convergence_study as convergence_study
 from .models.trend.filtering import trend_filter as trend_filter
 from .run.kernel import kernel as kernel

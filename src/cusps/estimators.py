@@ -1,20 +1,33 @@
-"""scikit-learn estimators over `quantile_regression` and `lasso`."""
+"""scikit-learn estimators over `quantile_regression`, `lasso` and `horseshoe`."""
 
 from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import cusps
 from cusps import checks
-from cusps.models.fit import Regression
+from cusps.models.regression import Regression
 from cusps.models.runs import ModelOptions
 
-__all__ = ["LassoRegressor", "QuantileRegressor"]
+__all__ = ["HorseshoeClassifier", "HorseshoeRegressor", "LassoRegressor", "QuantileRegressor"]
+
+
+def _means(fit: Regression) -> np.ndarray:
+    if fit.trace.attrs["interrupted"]:
+        raise KeyboardInterrupt  # or else a grid search would go on to its next fit
+    return np.asarray(fit.trace["posterior/coefficients"]).mean((0, 1)).ravel()
+
+
+def _for_numbers(loss: str) -> str:
+    if loss not in ("gaussian", "laplace", "huber"):
+        raise ValueError(f'loss must be "gaussian", "laplace" or "huber", not {loss!r}')
+    return loss
 
 
 class _Regressor(RegressorMixin, BaseEstimator):
@@ -39,9 +52,7 @@ class _Regressor(RegressorMixin, BaseEstimator):
             self.result_ = None
         else:
             self.result_ = self._sample(table, ess=self.ess, seed=seed)
-            if self.result_.trace.attrs["interrupted"]:
-                raise KeyboardInterrupt  # or else a grid search would go on to its next fit
-            means = np.asarray(self.result_.trace["posterior/coefficients"]).mean((0, 1)).ravel()
+            means = _means(self.result_)
         self.intercept_, self.coef_ = float(means[0]), means[1:]
         return self
 
@@ -85,8 +96,59 @@ class LassoRegressor(_Regressor):
         self.ess, self.random_state = ess, random_state
 
     def _sample(self, table: pd.DataFrame, **options: Unpack[ModelOptions]) -> Regression:
-        if self.loss not in ("gaussian", "laplace", "huber"):
-            raise ValueError(f'loss must be "gaussian", "laplace" or "huber", not {self.loss!r}')
-        return cusps.lasso(
-            "y ~ .", table, self.penalty, loss=self.loss, ridge=self.ridge, **options
-        )
+        loss = _for_numbers(self.loss)
+        return cusps.lasso("y ~ .", table, self.penalty, loss=loss, ridge=self.ridge, **options)
+
+
+class HorseshoeRegressor(_Regressor):
+    """`cusps.horseshoe` with the "gaussian", "laplace" or "huber" loss."""
+
+    def __init__(
+        self,
+        loss: str = "gaussian",
+        ess: float = 1000,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.loss, self.ess, self.random_state = loss, ess, random_state
+
+    def _sample(self, table: pd.DataFrame, **options: Unpack[ModelOptions]) -> Regression:
+        return cusps.horseshoe("y ~ .", table, loss=_for_numbers(self.loss), **options)
+
+
+class HorseshoeClassifier(ClassifierMixin, BaseEstimator):
+    """`cusps.horseshoe` with the logistic loss, for two classes. Probabilities are posterior means,
+    as are `coef_` and `intercept_`; `result_` is the whole fit."""
+
+    def __init__(
+        self, ess: float = 1000, random_state: int | np.random.RandomState | None = None
+    ) -> None:
+        self.ess, self.random_state = ess, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        X, y = validate_data(self, X, y, ensure_min_samples=3, dtype=float)
+        check_classification_targets(y)
+        self.classes_, second = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2:
+            raise ValueError(
+                f"Only binary classification is supported, and y has {len(self.classes_)} class(es)"
+            )
+        seed = check_random_state(self.random_state).randint(2**31)
+        table = pd.DataFrame(np.asarray(X)).add_prefix("x").assign(y=second)
+        self.result_ = cusps.horseshoe("y ~ .", table, loss="logistic", ess=self.ess, seed=seed)
+        self.intercept_, self.coef_ = (means := _means(self.result_))[:1], means[None, 1:]
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        table = pd.DataFrame(validate_data(self, X, reset=False, dtype=float)).add_prefix("x")
+        second = self.result_.predict(table)["mean"].to_numpy()
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]

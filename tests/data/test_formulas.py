@@ -14,7 +14,7 @@ from scipy import stats
 import cusps
 from cusps.data.design import Design
 from cusps.models.fit import make_trace
-from cusps.models.lasso import LassoFit
+from cusps.models.sparse.fit import LassoFit
 
 RANDOM = np.random.default_rng(0)
 ROWS = 48
@@ -92,7 +92,7 @@ def test_a_row_is_predicted_alike_alone_among_others_and_after_loading(seed, tmp
 
 def test_a_transform_that_stands_twice_keeps_its_state():
     design = Design("y ~ 0 + I(center(x) * center(x))", DATA)
-    assert design.matrix({"x": 3.0})[0].item() == pytest.approx((3 - DATA.x.mean()) ** 2)
+    assert design.predictors({"x": 3.0})[0].item() == pytest.approx((3 - DATA.x.mean()) ** 2)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_any_name_works(tmp_path):
     data = pd.DataFrame(values, columns=NAMES).assign(y=DATA.y.to_numpy())
     design = reopened(fit_of(Design("y ~ .", data)), tmp_path).design
     assert design.names == ["Intercept", *map(str, NAMES)]
-    np.testing.assert_array_equal(design.matrix(data)[0][:, 1:], values)
+    np.testing.assert_array_equal(design.predictors(data)[0][:, 1:], values)
     for name, column in zip(NAMES, values.T, strict=True):
         if name != "a`b":
             bare = name in NAMES[4:13] + NAMES[-5:-3] + NAMES[-1:]
@@ -136,7 +136,7 @@ def test_names_and_levels_match_in_either_unicode_form():
     one, other = (unicodedata.normalize(form, "été") for form in ("NFC", "NFD"))
     design = Design(f"y ~ {one}", {"y": [1, 2, 3], other: ["a", one, other]})
     assert design.X[:, 1:].tolist() == [[0], [1], [1]]
-    assert design.matrix({one: other})[0].tolist() == [[1, 1]]
+    assert design.predictors({one: other})[0].tolist() == [[1, 1]]
 
 
 @pytest.mark.parametrize("terms", [". - my id", "log(z) + .", ". - x + x:z", ". + log(w)"])
@@ -202,10 +202,10 @@ def test_dates_are_days(days):
     design = Design("y ~ 0 + day", {"y": [1, 2, 3], "day": days})
     assert design.X[:, 0].tolist() == [13, 31, -1]
     assert not design.is_category("day")
-    assert design.matrix({"day": days[:1]})[0].item() == 13
-    assert design.matrix({"day": "1971-01-01 12:00"})[0].item() == 365.5
+    assert design.predictors({"day": days[:1]})[0].item() == 13
+    assert design.predictors({"day": "1971-01-01 12:00"})[0].item() == 365.5
     with pytest.raises(ValueError, match="must hold dates, not 1971"):
-        design.matrix({"day": 1971})
+        design.predictors({"day": 1971})
 
 
 def test_early_dates_and_spans_of_time():
@@ -239,17 +239,17 @@ def test_not_every_word_of_time_is_a_date(levels):
 def test_a_level_is_known_in_any_type(fitted, new):
     design = Design("y ~ C(g)", {"y": [1, 2, 3, 4], "g": fitted})
     assert len(design.names) == len(set(fitted))
-    np.testing.assert_array_equal(design.matrix({"g": new})[0], design.X[3:])
+    np.testing.assert_array_equal(design.predictors({"g": new})[0], design.X[3:])
 
 
 def test_new_rows_may_be_few_incomplete_or_a_series():
     design = Design("y ~ x + flag + kind + day + C(g)", DATA)
     new = DATA[:3].astype(object)
     new.loc["row 0", ["flag", "g", "day"]], new.loc["row 1", "kind"] = None, " "
-    X = design.matrix(new)[0]
+    X = design.predictors(new)[0]
     assert np.isnan(X[:2]).all()
-    np.testing.assert_array_equal([X[2], *design.matrix(DATA.iloc[2])[0]], design.X[[2, 2]])
-    assert design.matrix(DATA[:0])[0].shape == (0, len(design.names))
+    np.testing.assert_array_equal([X[2], *design.predictors(DATA.iloc[2])[0]], design.X[[2, 2]])
+    assert design.predictors(DATA[:0])[0].shape == (0, len(design.names))
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_new_rows_may_be_few_incomplete_or_a_series():
 )
 def test_nothing_unseen_passes(term, new, message):
     with pytest.raises(ValueError, match=message):
-        Design(f"y ~ {term}", DATA).matrix(new)
+        Design(f"y ~ {term}", DATA).predictors(new)
 
 
 @pytest.mark.parametrize(

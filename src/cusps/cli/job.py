@@ -179,7 +179,7 @@ class _Job:
 
     def _report(self, answer: Answer, notes: list[str], out: Path | None) -> None:
         from cusps.data import tables
-        from cusps.models.fit import as_text
+        from cusps.report.text import as_text
 
         fit, summary = answer.fit, answer.summary
         for note in notes:
@@ -192,7 +192,7 @@ class _Job:
             tables.write(summary, out / "summary.csv")
             for name, write in answer.files.items():
                 write(out / name)
-            report = page(fit.title, [fit.verdict, *fit.remarks, *notes], summary, fit.plot())
+            report = page(fit.title, [fit.verdict, *fit.remarks, *notes], summary, fit.figures())
             (out / "report.html").write_text(report, encoding="utf-8")
             print(f"Saved {', '.join([*_FILES, *answer.files])} in {out}")
 

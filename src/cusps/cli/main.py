@@ -10,13 +10,13 @@ from contextlib import suppress
 import typer
 
 from cusps.cli.job import resume
-from cusps.cli.models import lasso, predict, quantile, trend
+from cusps.cli.models import horseshoe, lasso, predict, quantile, trend
 from cusps.cli.output import cache_folder
 from cusps.cli.restore import restore
 from cusps.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in quantile, lasso, trend, restore, predict, resume, study:
+for command in quantile, lasso, horseshoe, trend, restore, predict, resume, study:
     app.command()(command)
 
 

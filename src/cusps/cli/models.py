@@ -1,4 +1,4 @@
-"""`cusps quantile`, `lasso`, `trend` and `predict`."""
+"""`cusps quantile`, `lasso`, `horseshoe`, `trend` and `predict`."""
 
 import sys
 from pathlib import Path
@@ -19,6 +19,13 @@ Data = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV, Parquet or xlsx file.")
 ]
 Formula = Annotated[str, typer.Argument(help='Such as "log(wage) ~ education + region".')]
+Loss = Annotated[str, typer.Option(help="gaussian, laplace, huber, logistic or hinge.")]
+Unpenalised = Annotated[
+    list[str] | None, typer.Option(help="A term that is not to be shrunk; repeatable.")
+]
+Weights = Annotated[
+    str | None, typer.Option(help="A column of weights, whose scale does not matter.")
+]
 
 
 def _table(
@@ -46,9 +53,7 @@ def quantile(
         list[float] | None,
         typer.Option(help="A quantile between 0 and 1; repeatable. Default 0.5."),
     ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="A column of sampling weights, whose scale does not matter.")
-    ] = None,
+    weights: Weights = None,
     counts: Annotated[
         str | None, typer.Option(help="A column: how many rows each row stands for.")
     ] = None,
@@ -79,17 +84,41 @@ def lasso(
     data: Data,
     formula: Formula,
     penalty: Annotated[float | None, typer.Option(help="Lambda. By default it is learned.")] = None,
-    loss: Annotated[
-        str, typer.Option(help="gaussian, laplace, huber, logistic or hinge.")
-    ] = "gaussian",
+    loss: Loss = "gaussian",
     groups: Annotated[
         bool, typer.Option("--groups", help="Penalise each term as a group.")
     ] = False,
     ridge: Annotated[float, typer.Option(help="The elastic net's quadratic part.")] = 0.0,
+    unpenalised: Unpenalised = None,
+    weights: Weights = None,
 ) -> Answer:
     """The Bayesian lasso. "y ~ ." uses every other column."""
-    table = _table(data, formula)
-    fit = cusps.lasso(formula, table, penalty, loss=loss, groups=groups, ridge=ridge, **options)
+    fit = cusps.lasso(
+        formula,
+        _table(data, formula, weights),
+        penalty,
+        loss=loss,
+        groups=groups,
+        ridge=ridge,
+        unpenalised=unpenalised or (),
+        weights=weights,
+        **options,
+    )
+    return Answer(fit, fit.summary())
+
+
+@fitting()
+def horseshoe(
+    options: ModelOptions,
+    data: Data,
+    formula: Formula,
+    loss: Loss = "gaussian",
+    unpenalised: Unpenalised = None,
+    weights: Weights = None,
+) -> Answer:
+    """Find the few columns that matter. "y ~ ." uses every other column."""
+    table, free = _table(data, formula, weights), unpenalised or ()
+    fit = cusps.horseshoe(formula, table, loss=loss, unpenalised=free, weights=weights, **options)
     return Answer(fit, fit.summary())
 
 
@@ -130,18 +159,23 @@ def predict(
     ],
     data: Data,
     x: Annotated[str | None, typer.Option("--x", help="For a trend, the column of x.")] = None,
+    observation: Annotated[
+        bool, typer.Option("--observation", help="Give the interval for a new response.")
+    ] = False,
     out: Out = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Predict from a saved fit, as predictions.csv in --out or else on the screen."""
     from cusps.data import tables
     from cusps.data.columns import require_column
-    from cusps.models.fit import Regression
+    from cusps.models.regression import Regression
     from cusps.models.trend.fit import TrendFit
 
     claim(out, ["predictions.csv"], overwrite)
     model = cusps.load(fit / "fit.nc" if fit.is_dir() else fit)
     if isinstance(model, TrendFit):
+        if observation:
+            raise ValueError("--observation is for the lasso and the horseshoe")
         if x is None:
             raise ValueError("name the column of x with --x")
         table = tables.read(data, [x])
@@ -150,8 +184,10 @@ def predict(
     elif isinstance(model, Regression):
         fitted, names = model.design.table, model.design.formula.columns
         texts = {name for name in names if fitted[name].dtype.kind == "O"}
-        table = tables.read(data, names, lambda _: texts)
-        result = model.predict(table).rename_axis("row")
+        table = tables.read(
+            data, names.keys() - model.design.formula.labels or names, lambda _: texts
+        )
+        result = model.predict(table, observation=observation).rename_axis("row")
     else:
         raise ValueError(f"{fit} is a restored image, which predicts nothing")
     if empty := result.isna().all(axis=1).sum():

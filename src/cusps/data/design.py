@@ -3,17 +3,19 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import formulaic
 import numpy as np
 import pandas as pd
+import scipy
 from formulaic.parser.types import Factor
 from formulaic.parser.types import Term as FormulaicTerm
 from numpy.typing import ArrayLike
 
+from cusps import checks
 from cusps.data.columns import (
     Table,
     as_table,
@@ -26,11 +28,22 @@ from cusps.data.columns import (
     unseen,
     without_row_names,
 )
+from cusps.data.effects import Effect, GroupEffect, Smooth
 from cusps.data.expression import Expression
 from cusps.data.formula import Formula, Term, names_in
 from cusps.data.jacobian import log_slopes
 from cusps.data.size import require_few_levels, require_room
 from cusps.errors import DataWarning
+from cusps.types import Entries
+
+
+class Predictors(NamedTuple):
+    """Some rows' design. `X` is NaN where a value is missing; the lists have an entry an effect."""
+
+    X: np.ndarray
+    labels: pd.Index
+    effects: list[Entries]
+    unseen: list[np.ndarray]
 
 
 class Design:
@@ -117,6 +130,10 @@ class Design:
         self.spec, self.names = matrix.model_spec, list(matrix.columns)
         if not self.names:
             raise ValueError("the formula has no term to the right of ~")
+        self.effects: list[Effect] = [
+            *(Smooth(written, columns, len(table)) for written in formula.smoothed),
+            *(GroupEffect(written, columns, len(table)) for written in formula.grouped),
+        ]
         if vet:
             self._vet()
 
@@ -162,26 +179,65 @@ class Design:
         """For each row, what takes a log-density of `y` to the scale of the data's own response."""
         return log_slopes(self.formula, self.table)
 
+    def amounts(self, name: str) -> np.ndarray:
+        """The extra column of weights or counts, or else ones."""
+        values = checks.finite_array(name, self.table.get(f"({name})", np.ones(len(self.table))))
+        if values.min() < 0:
+            raise ValueError(f"{name} must not be negative, but one is {values.min():g}")
+        return values
+
+    @property
+    def weights(self) -> np.ndarray:
+        """With a mean of 1 over the observations that have any."""
+        weights, counts = self.amounts("weights"), self.amounts("counts")
+        if not (used := (weights > 0) & (counts > 0)).any():
+            raise ValueError("no row has a positive weight and count")
+        weights = weights / weights.max()
+        return weights / np.average(weights[used], weights=counts[used])
+
+    def columns_of(self, option: str, names: Sequence[str]) -> list[int]:
+        """Of the terms or columns that an option names."""
+        known = {name: [index] for index, name in enumerate(self.names)}
+        known |= {str(term).strip("`"): list(i) for term, i in self.spec.term_indices.items()}
+        if isinstance(names, str) or not set(names) <= known.keys():
+            raise ValueError(f"{option} must be a list of the formula's terms, not {names!r:.200}")
+        return [index for name in names for index in known[name]]
+
     @property
     def intercept(self) -> np.ndarray:
         """Which column is the intercept, if any is."""
         return np.array(self.names) == "Intercept"
 
-    def matrix(self, data: Table | pd.Series) -> tuple[np.ndarray, pd.Index]:
-        """The design of new rows, with NaN where a value is missing; and their index."""
-        if isinstance(data, pd.Series) and set(map(str, data.index)) >= self.formula.columns.keys():
+    @cached_property
+    def fitted(self) -> Predictors:
+        columns = {str(name): column for name, column in self.table.items()}
+        found = [effect.matrix(columns, len(self.X)) for effect in self.effects]
+        return Predictors(self.X, self.index, [f[0] for f in found], [f[1] for f in found])
+
+    def predictors(self, data: Table | pd.Series) -> Predictors:
+        """Of new rows. Without a column of groups, they are of groups that the fit never saw."""
+        labels = self.formula.labels
+        needed = self.formula.columns.keys() - labels
+        if isinstance(data, pd.Series) and set(map(str, data.index)) >= needed:
             data = data.to_frame().T  # one row of a table
         data = as_table(cast(Table, data))
         find = name_finder(data.columns)
-        columns = {name: column_of(data, find(name)) for name in self.formula.columns}
+        names = [name for name in self.formula.columns if name in needed or find(name) in data]
+        columns = {name: column_of(data, find(name)) for name in names}
         complete, _ = _complete(columns, len(data))
-        X = np.full((len(data), len(self.names)), np.nan)
-        if complete.any():
-            for name, column in columns.items():
-                new, fitted = _select(column, complete), self.table[name]
-                columns[name] = conform(new, fitted, category=self.is_category(name))
-            X[complete] = _materialise(self.spec, self._values(columns), data.index[complete])[1]
-        return X, data.index
+        X, count = np.full((len(data), len(self.names)), np.nan), int(complete.sum())
+        if not count:
+            nothing = [scipy.sparse.csr_array((len(X), len(e.labels))) for e in self.effects]
+            return Predictors(X, data.index, nothing, [np.zeros(len(X))] * len(nothing))
+        for name, column in columns.items():
+            columns[name] = new = _select(column, complete)
+            if name not in labels:
+                columns[name] = conform(new, self.table[name], category=self.is_category(name))
+        X[complete] = _materialise(self.spec, self._values(columns), data.index[complete])[1]
+        found = [effect.matrix(columns, count) for effect in self.effects]
+        spread = scipy.sparse.eye_array(len(X), format="csr")[:, complete]
+        matrices, novel = ([spread @ own[i] for own in found] for i in (0, 1))
+        return Predictors(X, data.index, matrices, cast(list[np.ndarray], novel))
 
     def _values(self, columns: dict[str, pd.Series]) -> dict[str, Any]:
         factors = {self._keys[id(f)]: f for term in self.formula.terms for f in term if f.columns}

@@ -7,7 +7,7 @@ works. The terms are expanded here, in time linear in their number and with a li
 import ast
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
@@ -28,6 +28,12 @@ _PIECE = re.compile(
 )
 _STAND_IN = re.compile(r"\b_(?:\d+|dot)\b")
 _DOT = "_dot"
+_BRACKETS = r"(?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*"
+# One summand, if it is (terms | groups) or s(...).
+_EFFECT = re.compile(
+    rf"\s*(?:\((?P<terms>(?:[^()|]|\({_BRACKETS}\))*)\|(?P<groups>{_BRACKETS})\)"
+    rf"|(?P<smooth>s\s*\({_BRACKETS}\)))\s*"
+)
 
 
 def names_in(text: str) -> list[str]:
@@ -36,9 +42,23 @@ def names_in(text: str) -> list[str]:
     return [name for piece in pieces if (name := piece["quoted"] or piece["name"])]
 
 
+class Grouped(NamedTuple):
+    """One effect for each combination of `groups`, times `slope` if there is one."""
+
+    groups: tuple[str, ...]
+    slope: Term
+    centred: bool  # whether there is an intercept for each group too
+
+
+class Smoothed(NamedTuple):
+    x: Expression
+    by: Expression | None
+
+
 class Formula:
     """`columns` are those that its terms use, and `categories` those that stand in `C(...)`.
 
+    `grouped` and `smoothed` are its other effects; `labels` are the columns that only mark groups.
     `choose_dot` says which of the columns beside the response a dot stands for; `dot` keeps them.
     """
 
@@ -66,15 +86,23 @@ class Formula:
                 f"the formula needs one response to the left of ~, not {self.response_name!r}"
             )
         self.response, self.response_columns = response[0], list(self._columns(response))
+        self.grouped, self.smoothed = list[Grouped](), list[Smoothed]()
+        ordinary = "".join(map(self._without_effect, _summands(sides[1])))
+        groups = dict.fromkeys(name for effect in self.grouped for name in effect.groups)
         if _DOT in sides[1]:
-            self.dot = choose_dot([n for n in self._available if n not in self.response_columns])
+            taken = {*self.response_columns, *groups}
+            self.dot = choose_dot([name for name in self._available if name not in taken])
             if not self.dot:
                 self._slips.append("the dot in the formula stands for no column")
-        self.terms = self._parse(sides[1])
-        self.columns = self._columns(self.terms)
+        self.terms = self._parse(ordinary)
+        inner = [(*e.slope,) for e in self.grouped] + [(*filter(None, e),) for e in self.smoothed]
+        self.columns = self._columns(self.terms + inner)
+        self.labels = groups.keys() - self.columns.keys()
+        self.columns |= groups
         used = {id(factor): factor for term in (*response, *self.terms) for factor in term}
         self.factors = list(used.values())
         self.categories = {name for factor in self.factors for name in factor.categories}
+        self.categories |= self.labels
 
     @property
     def codes(self) -> set[str]:
@@ -94,6 +122,39 @@ class Formula:
         for name in names:
             require_column(name, self._available)
         return names
+
+    def _without_effect(self, summand: str) -> str:
+        """Note a group effect or a smooth, and leave what it has of ordinary terms."""
+        if not (found := _EFFECT.fullmatch(summand.removeprefix("+"))):
+            return summand
+        if found["smooth"]:
+            return self._smooth(found["smooth"])
+        slopes = self._parse(found["terms"])
+        slopes = [tuple(factor for factor in term if factor.columns) for term in slopes]
+        for term in self._parse("0 + " + found["groups"].removeprefix("|")):
+            if not all(isinstance(f.tree, ast.Name) or f.label.startswith("C(") for f in term):
+                raise ValueError(
+                    f"groups must be columns, not {self._shown(found['groups']).strip()}"
+                )
+            groups = tuple(name for factor in term for name in factor.columns)
+            effects = (Grouped(groups, slope, () in slopes) for slope in slopes)
+            self.grouped += [e for e in effects if e[:2] not in [old[:2] for old in self.grouped]]
+        return "" if summand.startswith("+") else "1"
+
+    def _smooth(self, code: str) -> str:
+        call = _syntax(code)
+        assert isinstance(call, ast.Call)
+        if len(call.args) != 1 or [word.arg for word in call.keywords] not in ([], ["by"]):
+            raise ValueError(f"a smooth is s(x) or s(x, by=g), not {self._label(code)}")
+        parts = [call.args[0], *(word.value for word in call.keywords)]
+        codes = [
+            ast.unparse(p) if isinstance(p, ast.Name | ast.Call) else f"I({ast.unparse(p)})"
+            for p in parts
+        ]
+        x, *by = (self._parse(f"0 + {own}")[0][0] for own in codes)
+        if (smooth := Smoothed(x, by[0] if by else None)) not in self.smoothed:
+            self.smoothed.append(smooth)
+        return " + " + " * ".join(codes)  # The straight line is not penalised.
 
     def _stand_in(self, piece: re.Match[str]) -> str:
         name = piece["name"]
@@ -138,7 +199,7 @@ class Formula:
             node = node.args[0]
         if {"|", "~"} & {symbol for symbol, _ in steps}:
             raise ValueError(
-                "the formula must have one ~ and a single part on each side, with no |"
+                "the formula must have one ~, and | only in a group effect such as + (1 | g)"
             )
         if isinstance(node, ASTNode):
             terms = {} if node.operator.symbol == "-" else self._expand(node.args[0])
@@ -210,6 +271,17 @@ class Formula:
                 return ast.Name(meaning) if isinstance(meaning, str) else meaning
 
         return Restore().visit(tree)
+
+
+def _summands(code: str) -> Iterator[str]:
+    """Cut before each + or - that is outside all brackets."""
+    depth = start = 0
+    for sign in re.finditer(r"[-+()]", code):
+        depth += {"(": 1, ")": -1}.get(sign[0], 0)
+        if not depth and sign[0] in "+-":
+            yield code[start : sign.start()]
+            start = sign.start()
+    yield code[start:]
 
 
 def _syntax(code: str) -> ast.expr:

@@ -5,6 +5,7 @@ the cost, minus the log of that density's integral up to a constant, which unkno
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,13 @@ class Solve(Pytree, ABC):
     def operations(self) -> float:
         """Of one draw, if they grow faster than x."""
         return 0
+
+
+def each_chain(draw: Callable[..., _Draw], numbers: int, *arrays: jax.Array) -> _Draw:
+    """`draw` of each chain's column of the arrays, which takes so many numbers of memory."""
+    batch = _GPU_BATCH_NUMBERS // numbers + 1 if accelerated() else None
+    x, cost = jax.lax.map(lambda a: draw(*a), [array.T for array in arrays], batch_size=batch)
+    return x.T, cost
 
 
 def band_layout(matrix: Entries) -> tuple[np.ndarray, np.ndarray, int] | None:
@@ -108,11 +116,7 @@ class _Split(Solve):
         self.normals = matrix.shape[1]
 
     def draw(self, s: jax.Array, t: jax.Array, noise: jax.Array) -> _Draw:
-        batch = (
-            _GPU_BATCH_NUMBERS // (self.dense.size + self.normals) + 1 if accelerated() else None
-        )
-        x, cost = jax.lax.map(lambda a: self._one_chain(*a), (s.T, t.T, noise.T), batch_size=batch)
-        return x.T, cost
+        return each_chain(self._one_chain, self.dense.size + self.normals, s, t, noise)
 
     def operations(self) -> float:
         return 2.0 * self.dense.size * min(self.dense.shape)

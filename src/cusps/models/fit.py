@@ -1,11 +1,9 @@
 """What all fits share. A fit is a view of its `trace`, which holds everything that it needs."""
 
-import json
 import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -15,12 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from cusps.chains.threads import in_parallel
-from cusps.data.columns import Table
-from cusps.data.design import Design
-from cusps.data.packing import read_index, read_table, store_index, store_table
+from cusps.data.effects import Effect
 from cusps.data.storage import FORMAT_VERSION, write_fit
+from cusps.report.text import as_text
 from cusps.run.diagnostics import measure_each, sorted_quantiles
-from cusps.types import Attrs, Coords, Json
+from cusps.types import Attrs, Coords
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,6 +66,17 @@ class Fit(ABC):
     @abstractmethod
     def plot(self) -> "Figure": ...
 
+    def figures(self) -> list[tuple[str, "Figure"]]:
+        """The plots of a report, each after a sentence on how to read it."""
+        return [("", self.plot())]
+
+    def _stamped(self, figure: Figure) -> Figure:
+        if not self.converged:
+            from cusps.report.fits import stamp
+
+            stamp(figure, "NOT converged: do not trust this plot")
+        return figure
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write netCDF, with the columns used. A failure leaves any old file whole."""
         write_fit(self.trace, Path(path))
@@ -90,63 +98,22 @@ class TableFit(Fit):
 
     def log_likelihood(self) -> xr.DataTree:
         """A copy of `trace` with the pointwise log-likelihood, for ArviZ's `loo` and `compare`."""
-        posterior, rows = self._posterior, self.trace["constant_data"].sizes["row"]
-        numbers = rows * posterior.sizes["chain"] * posterior.sizes["draw"]
-        if numbers > _MOST_NUMBERS:
-            raise MemoryError(f"the pointwise log-likelihood would take {8 * numbers / 1e9:.0f} GB")
-        trace = self.trace.copy()
+        trace = self._trace_for("the pointwise log-likelihood")
         trace["log_likelihood"] = xr.Dataset({"y": (("chain", "draw", "row"), self._log_density())})
         return trace
 
+    def _trace_for(self, what: str) -> xr.DataTree:
+        """A copy, if there is room to add a number for each draw and row."""
+        posterior, rows = self._posterior, self.trace["constant_data"].sizes["row"]
+        numbers = rows * posterior.sizes["chain"] * posterior.sizes["draw"]
+        if numbers > _MOST_NUMBERS:
+            raise MemoryError(f"{what} would take {8 * numbers / 1e9:.0f} GB")
+        return self.trace.copy()
 
-def as_text(table: pd.DataFrame) -> str:
-    formats: Json = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
-    return table.to_string(
-        max_rows=60, min_rows=20, float_format="{:.4g}".format, formatters=formats
-    )
 
-
-class Regression(TableFit):
-    """A fit whose `posterior["coefficients"]` multiply the design of a formula."""
-
-    def __init__(self, trace: xr.DataTree, design: Design | None = None) -> None:
-        super().__init__(trace)
-        if design is not None:
-            trace.attrs |= {"formula": design.formula.text, "rows_dropped": design.dropped}
-            dot = json.dumps(design.formula.dot)
-            trace["constant_data"] = store_table(design.table).assign_attrs(dot=dot)
-            trace["row_labels"] = store_index(design.index)
-            self.design = design
-
-    @cached_property
-    def design(self) -> Design:
-        stored, index = (
-            self.trace.children["constant_data"],
-            read_index(self.trace.children["row_labels"]),
-        )
-        dot = json.loads(stored.attrs["dot"])
-        design = Design.restore(self.trace.attrs["formula"], dot, read_table(stored), index)
-        if design.names != list(self._posterior["term"].values):
-            raise ValueError("the formula and data in this fit do not give its terms")
-        return design
-
-    @abstractmethod
-    def predict(self, data: Table | None = None) -> pd.DataFrame: ...
-
-    def _rows(self, data: Table | None) -> tuple[np.ndarray, pd.Index]:
-        return (self.design.X, self.design.index) if data is None else self.design.matrix(data)
-
-    @property
-    def _multiplicity(self) -> np.ndarray | float:
-        """How many times each row counts in the likelihood."""
-        return 1.0
-
-    def _log_density(self) -> np.ndarray:
-        values = self._pointwise()
-        if "positive" not in self.trace.attrs:  # A class has a probability, which no scale alters.
-            values += self.design.log_jacobian
-        values *= self._multiplicity
-        return values
+def variable_of(effect: Effect) -> str:
+    """In a DataTree a slash would begin a group."""
+    return effect.name.replace("/", "\N{DIVISION SIGN}")
 
 
 def make_trace(variables: ModelDraws, coords: Coords, attrs: Attrs) -> xr.DataTree:
@@ -179,12 +146,3 @@ def intervals(draws_of: Callable[[slice], np.ndarray], count: int) -> pd.DataFra
 
     blocks = in_parallel(block, range(0, max(count, 1), _BLOCK))
     return pd.DataFrame(np.vstack(blocks), columns=["mean", "lower", "upper"])
-
-
-def predicted(
-    X: np.ndarray, coefficients: np.ndarray, link: Callable[[np.ndarray], np.ndarray] = np.asarray
-) -> pd.DataFrame:
-    """`intervals` of link(X @ coefficients) over (chain, draw, term)."""
-    draws = coefficients.reshape(-1, coefficients.shape[-1])
-    draws = draws[:: max(len(draws) // 4096, 1)].T.copy()
-    return intervals(lambda rows: link(X[rows] @ draws), len(X))

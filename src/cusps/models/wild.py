@@ -5,7 +5,7 @@ lies on that line. Each wild row is therefore moved in to the edge of the noise.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,14 +30,19 @@ class WildRows:
 
 def find_wild(X: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> WildRows:
     count, size = X.shape
-    fitted, residuals, edge = np.zeros(count), y, math.log(count) + _UNLIKELY
-    if narrow := size <= min(count / 2, _MOST_FITTED):
-        loss = CheckLoss(X, y, np.full(count, 2.0), np.full(count, 0.5))
-        b = loss.with_penalty(penalties).minimiser()
-        fitted, residuals = X @ b, loss.residuals(b)
+    if size > min(count / 2, _MOST_FITTED):
+        return replace(wild_about(np.zeros(count), y), observations=count)
+    loss = CheckLoss(X, y, np.full(count, 2.0), np.full(count, 0.5))
+    b = loss.with_penalty(penalties).minimiser()
+    return wild_about(X @ b, y, loss.residuals(b))
+
+
+def wild_about(fitted: np.ndarray, y: np.ndarray, residuals: np.ndarray | None = None) -> WildRows:
+    """`residuals` may be given without their rounding errors."""
+    residuals, edge = y - fitted if residuals is None else residuals, math.log(len(y)) + _UNLIKELY
     sizes, scale = np.abs(residuals), typical_size(residuals) / math.log(2)
     for _ in range(20):
         rows = sizes > edge * scale
         scale = float(sizes[~rows & (sizes > 0)].mean()) if scale else 0.0
     moved = np.where(rows, fitted + np.sign(residuals) * edge * scale, y)
-    return WildRows(rows, moved, count + narrow * (edge - 1) * rows.sum())
+    return WildRows(rows, moved, len(y) + (edge - 1) * rows.sum())

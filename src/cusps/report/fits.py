@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 _MOST_TERMS, _MOST_POINTS = 40, 5000  # More cannot be told apart.
 # The points x and y, and named curves whose tables are indexed by x.
@@ -64,20 +65,53 @@ def plot_curves(
     panels: Mapping[str, Panel],
     xlabel: str,
     ylabel: str,
+    heading: str = "",
 ) -> Figure:
     """Panels by their titles."""
     figure, all_axes = _panels(len(panels), 4.2, 2.8)
     for axes, (title, (x, y, curves)) in zip(all_axes, panels.items(), strict=True):
-        stride = math.ceil(len(x) / _MOST_POINTS)
+        stride = max(math.ceil(len(x) / _MOST_POINTS), 1)
         label = "data" if stride == 1 else f"one point in {stride}"
         axes.plot(x[::stride], y[::stride], ".", color="grey", markersize=4, alpha=0.6, label=label)
         for name, band in curves.items():
-            axes.plot(band["mean"], label=f"{name}, with 95% band")
+            axes.plot(band["mean"], label=f"{name or 'fit'}, with 95% band")
             axes.fill_between(band.index, band["lower"], band["upper"], alpha=0.25, linewidth=0)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         axes.set_title(title, wrap=True)
     all_axes[0].legend(fontsize="small")
+    if heading:
+        figure.suptitle(heading, wrap=True)
+        for axes in all_axes[1:]:
+            axes.sharey(all_axes[0])
+        all_axes[0].autoscale(axis="y")
     return figure
+
+
+@_plain_text
+def plot_shares(order: np.ndarray, events: Mapping[str, tuple[np.ndarray, ArrayLike]]) -> Figure:
+    """In each fifth of the rows by `order`: how often each event happens, and its mean chance."""
+    figure, (axes,) = _panels(1, 0, 0)
+    fifths = np.array_split(np.argsort(order, kind="stable"), min(5, len(order)))
+    places, sizes = 1 + np.arange(len(fifths)), np.array([len(rows) for rows in fifths])
+    for name, event in events.items():
+        seen, expected = (
+            [np.broadcast_to(a, order.shape)[r].mean() for r in fifths] for a in event
+        )
+        (line,) = axes.plot(places, expected, linewidth=1)
+        centre = (sizes * seen + 2) / (sizes + 4)  # Agresti and Coull's interval
+        half = 1.96 * np.sqrt(centre * (1 - centre) / (sizes + 4))
+        axes.vlines(places, *np.clip([centre - half, centre + half], 0, 1), color=line.get_color())
+        axes.plot(places, seen, "o", color=line.get_color(), label=name)
+    axes.set(
+        xticks=places, xlabel="fifth of the rows", ylabel="share of rows", title="Check of the fit"
+    )
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def stamp(figure: Figure, words: str) -> None:
+    style = {"facecolor": "white", "edgecolor": "tab:red", "alpha": 0.85}
+    figure.text(0.5, 0.5, words, color="tab:red", size=15, ha="center", va="center", bbox=style)
 
 
 def plot_restoration(pictures: dict[str, np.ndarray], sd: np.ndarray) -> Figure:

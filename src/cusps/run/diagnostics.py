@@ -68,10 +68,18 @@ def diagnose(x: np.ndarray, wanted: float, clock: Clock, final: bool = True) -> 
 
 
 def is_settling(x: np.ndarray) -> bool:
-    """Whether the run began far outside where it ended. Ranks hide that, yet it spoils means."""
-    late = x[:, x.shape[1] // 2 :]
-    low, high = late.min((0, 1)), late.max((0, 1))
-    return x.shape[1] >= 8 and bool((np.abs(x[:, 0] - (low + high) / 2) > 1.5 * (high - low)).any())
+    """Whether the run began far outside where it ended. Ranks hide that, yet it spoils means.
+
+    Among thousands of heavy tails some are that far out in any draw, so no later one may have more.
+    """
+    if (half := x.shape[1] // 2) < 4:
+        return False
+    low, high = x[:, half:].min((0, 1)), x[:, half:].max((0, 1))
+
+    def outside(draw: int) -> int:
+        return int((np.abs(x[:, draw] - (low + high) / 2) > 1.5 * (high - low)).sum())
+
+    return (first := outside(0)) > 0 and first >= max(map(outside, range(1, half, half // 128 + 1)))
 
 
 def measure_each(coordinates: list[np.ndarray]) -> list[tuple[float, float]]:

@@ -6,6 +6,7 @@ from cusps.chains.archive import Record
 from cusps.posterior import Posterior
 from cusps.run.fingerprint import Fingerprint
 from cusps.run.plan import Plan
+from cusps.terms.logistic import Logistic
 
 _TEMPERED = (
     "the release that began this checkpoint tempered the Jacobian too, so its draws are of another "
@@ -38,6 +39,8 @@ def migrate(records: dict[str, Record], fingerprint: Fingerprint) -> None:
 
 
 def name_sampler(records: dict[str, Record], posterior: Posterior, plan: Plan) -> None:
-    """Plans once left it out. The default was then as now, but for a target with no value."""
+    """Plans once left it out. Proximal then took what has no value, and HMC the logistic loss."""
     default = plan.sampler if posterior.written.has_value else "Proximal"
+    if default == "Gibbs" and posterior.having(Logistic):
+        default = "HMC"
     records["about"][0]["plan"].setdefault("sampler", default)

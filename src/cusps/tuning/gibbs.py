@@ -10,6 +10,7 @@ import scipy
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
 from cusps.chains.context import Context
+from cusps.geometry.arrow import Arrow
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import DENSE_LIMIT, Frame
 from cusps.geometry.solves import MOST_BANDS, Banded, Solve, Tall, Wide, band_layout
@@ -34,13 +35,13 @@ from cusps.tuning.start import burn_in, start_spread
 from cusps.tuning.step_size import StepSize
 from cusps.types import Entries
 
-_LARGEST_SYSTEM, _MOST_ENTRIES = 5000, 2 * 10**8  # Past these a sweep takes seconds, or gigabytes.
+LARGEST_SYSTEM, _MOST_ENTRIES = 5000, 2 * 10**8  # Past these a sweep takes seconds, or gigabytes.
 _ACCEPTANCE = 0.4  # about the best for a random walk in one direction
 
 
 @dataclass(frozen=True)
 class Gibbs(Sampler):
-    """Exact Gibbs sampling, for sums of Quadratic, L1, Check, Hinge and Norms terms."""
+    """Exact Gibbs sampling, for sums of Quadratic, L1, Check, Hinge, Logistic and Norms terms."""
 
     accuracy = "exact"
     needs = potential_value, no_constraints, every_part(Mixture, "a Gaussian scale mixture")
@@ -56,7 +57,7 @@ class Gibbs(Sampler):
         dense_rows = sum(t.offset.size for t in terms if isinstance(t.operator, Dense))
         if size > MOST_BANDS and not dense_rows and band_layout(_stack(terms, size)[0]):
             return True
-        if dense_rows * size > _MOST_ENTRIES or not 0 < dense_rows < _LARGEST_SYSTEM:
+        if dense_rows * size > _MOST_ENTRIES or not 0 < dense_rows < LARGEST_SYSTEM:
             return False
         if posterior.hyper:
             return dense_rows < 3 * size
@@ -67,18 +68,20 @@ class Gibbs(Sampler):
 
     def tune(self, warmup: Warmup) -> Tuned:
         posterior = warmup.posterior
-        terms = [_compressed(term) for term in posterior.having(Mixture)]
+        terms = [compressed(term) for term in posterior.having(Mixture)]
         matrix, rows = _stack(terms, posterior.x_size)
         kernel = GibbsSweep(terms, rows, _solve(matrix), posterior.hyper)
         chains = warmup.make_chains(kernel, Energy([], Frame.shifted(np.zeros(posterior.size))))
         start_spread(chains, posterior)
         if posterior.hyper:
-            _settle_stride(chains, warmup.budget())
+            settle_stride(chains, warmup.budget())
         burn_in(chains, warmup)
-        return Tuned(chains, Findings({"solve": type(kernel.solve).__name__.lower()}), _review)
+        return Tuned(
+            chains, Findings({"solve": type(kernel.solve).__name__.lower()}), review_solves
+        )
 
 
-def _review(draws: Draws, context: Context | None) -> Findings:
+def review_solves(draws: Draws, context: Context | None) -> Findings:
     failed = np.isnan(draws.get("acceptance_rate", np.zeros(1)))
     if not more_than_chance(failed.sum(), failed.size):
         return Findings()
@@ -88,7 +91,7 @@ def _review(draws: Draws, context: Context | None) -> Findings:
     )
 
 
-def _compressed(term: Mixture) -> Mixture:
+def compressed(term: Mixture) -> Mixture:
     """A tall quadratic term as an equal one with a row more than it has columns."""
     if not (isinstance(term, Quadratic) and isinstance(term.operator, Dense)):
         return term
@@ -116,7 +119,9 @@ def _solve(matrix: Entries) -> Solve:
         return Banded(matrix, *layout)
     others = int((~single).sum())
     wide = others < size and np.unique(matrix[np.flatnonzero(single)].indices).size == size
-    if (others if wide else size) > _LARGEST_SYSTEM or others * size > _MOST_ENTRIES:
+    if not wide and (arrow := Arrow.of(matrix, LARGEST_SYSTEM, _MOST_ENTRIES)):
+        return arrow
+    if (others if wide else size) > LARGEST_SYSTEM or others * size > _MOST_ENTRIES:
         raise ValueError(
             f"Gibbs would factorise a dense system of {others:,} rows and {size:,} columns at "
             "every sweep, which is past its limit. Use cusps.HMC()"
@@ -124,9 +129,10 @@ def _solve(matrix: Entries) -> Solve:
     return Wide(matrix) if wide else Tall(matrix)
 
 
-def _settle_stride(chains: Chains[GibbsSweep], budget: float) -> None:
+def settle_stride(chains: Chains, budget: float, each: int = 24, rounds: int = 24) -> None:
     """Walk along directions that each change one term's weight.
 
+    A round tries each about `each` times.
     The unknowns themselves can lie on a narrow ridge: the lasso's rate is lambda / sigma.
     """
     hyper, count = chains.kernel.hyper, len(chains.kernel.stride)
@@ -137,8 +143,8 @@ def _settle_stride(chains: Chains[GibbsSweep], budget: float) -> None:
     directions = np.linalg.inv(basis)
     # The counts are about the curvature of a log weight, where the data determine it.
     lengths = StepSize(3 / np.sqrt(1 + np.abs(hyper.counts @ directions)), gain=3, patience=6)
-    iterations = math.ceil(24 * count / chains.count)
-    for _ in range(24):
+    iterations = math.ceil(each * count / chains.count)
+    for _ in range(rounds):
         chains.kernel = chains.kernel.replace(stride=directions * lengths.value)
         if chains.iterations + iterations > budget:
             break

@@ -79,4 +79,5 @@ class ImageFit(Fit):
         from cusps.report.fits import plot_restoration
 
         data = np.asarray(self.trace["constant_data/image"])
-        return plot_restoration({"data": data, "mean": self.mean, "mode": self.mode}, self.sd)
+        pictures = {"data": data, "mean": self.mean, "mode": self.mode}
+        return self._stamped(plot_restoration(pictures, self.sd))

@@ -4,12 +4,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import chdtrc
 
 from cusps import terms
 from cusps.data.columns import Table
-from cusps.models.fit import Regression, as_text, describe, predicted
+from cusps.data.design import Predictors
+from cusps.models.fit import describe, intervals
 from cusps.models.quantile.scores import power
+from cusps.models.regression import Regression
+from cusps.report.text import as_text
+
+_NO_LAW = (
+    "a quantile fit has no law for a new response. For a 95% range of new ones, fit "
+    "tau=[0.025, 0.975] and predict those; or use lasso or horseshoe"
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,10 +31,14 @@ class QuantileFit(Regression):
 
     def summary(self, *, calibrated: bool = True) -> pd.DataFrame:
         """Indexed by term, or by (tau, term) if tau was a list."""
-        draws = self._posterior["coefficients" if calibrated else "uncorrected"]
-        index = pd.MultiIndex.from_product([draws["tau"].values, draws["term"].values.tolist()])
-        table = describe(draws.values, index.set_names(["tau", "term"]))
+        posterior = self._posterior if calibrated else self._uncorrected
+        each = {tau: self._describe(posterior.sel(tau=tau)) for tau in posterior["tau"].values}
+        table = pd.concat(each, names=["tau"])
         return table if self.trace.attrs["several"] else table.droplevel("tau")
+
+    @property
+    def _uncorrected(self) -> xr.Dataset:
+        return self._posterior.assign(coefficients=self._posterior["uncorrected"])
 
     def contrast(self, tau: float, other: float) -> pd.DataFrame:
         """`summary()` of each coefficient at `tau` less that at `other`."""
@@ -65,6 +78,11 @@ class QuantileFit(Regression):
     def _joint_draws(self) -> np.ndarray:
         if self._posterior.sizes["tau"] < 2:
             raise ValueError("there is only one quantile; fit a list of tau to compare them")
+        if "scales" in self._posterior:
+            raise ValueError(
+                "with group effects or smooths the draws are not joint across tau, so their "
+                "differences would be wrong"
+            )
         if not self.trace.attrs["joint"]:
             raise ValueError(
                 "this fit was saved by a release whose draws were not joint across tau, so their "
@@ -72,56 +90,55 @@ class QuantileFit(Regression):
             )
         return self._posterior["coefficients"].values
 
-    def predict(self, data: Table | None = None) -> pd.DataFrame:
+    def predict(self, data: Table | None = None, *, observation: bool = False) -> pd.DataFrame:
         """The quantile at each row, with a 95% interval. For a list of tau, `["mean"]` has one
         column a quantile; they are sorted in each row, so they never cross."""
-        (X, index), draws = self._rows(data), self._posterior["coefficients"]
-        each = {tau: predicted(X, draws.sel(tau=tau).values) for tau in draws["tau"].values}
-        table = pd.concat(each, axis=1, names=["tau", None]).swaplevel(axis=1)
-        table = table[["mean", "lower", "upper"]].set_axis(index)
-        for name in "mean", "lower", "upper":
-            table[name] = np.sort(table[name].to_numpy(), axis=1)
+        if observation:
+            raise ValueError(_NO_LAW)
+        table = self._sorted(self._rows(data))
         return table if self.trace.attrs["several"] else table.droplevel("tau", axis=1)
 
-    def plot(self, x: str | None = None) -> "Figure":
-        """The curves over the data against the column `x`, with the others at their median or
-        commonest value. Without `x` that is the only predictor, or else it plots coefficients."""
+    def posterior_predictive(self, seed: int | None = None) -> xr.DataTree:
+        raise ValueError(_NO_LAW)
+
+    def _sorted(self, rows: Predictors) -> pd.DataFrame:
+        draws = self._some_draws
+        predictors = {tau: self._predictor(rows, draws.sel(tau=tau)) for tau in draws["tau"].values}
+        each = {tau: intervals(own, len(rows.X)) for tau, own in predictors.items()}
+        table = pd.concat(each, axis=1, names=["tau", None]).swaplevel(axis=1)
+        table = table[["mean", "lower", "upper"]].set_axis(rows.labels)
+        for name in "mean", "lower", "upper":
+            table[name] = np.sort(table[name].to_numpy(), axis=1)
+        return table
+
+    def _bands(self, rows: Predictors) -> dict[str, pd.DataFrame]:
+        table = self._sorted(rows).swaplevel(axis=1)
+        return {f"tau = {tau:g}": table[tau] for tau in self._posterior["tau"].values}
+
+    def _plot_terms(self) -> Figure:
         from cusps.report import fits
 
-        design, taus = self.design, self._posterior["tau"].values
-        names = list(design.formula.columns)
-        numeric = [name for name in names if not design.is_category(name)]
-        if x is None and not (len(names) == len(numeric) == 1):
-            table = self.summary()
-            return (
-                fits.plot_paths(table) if len(taus) > 1 else fits.plot_intervals(table, self.title)
-            )
-        x = numeric[0] if x is None else x
-        if x not in numeric:
-            raise ValueError(f"x must be one of the numeric predictors {numeric}, not {x!r}")
-        held = {
-            name: column.median() if name in numeric else column.mode().iloc[0]
-            for name, column in design.table[names].drop(columns=x).items()
-        }
-        grid = pd.Index(design.table[x].agg(["min", "max"]).quantile(np.linspace(0, 1, 200)))
-        bands = self.predict(pd.DataFrame({x: grid} | held, grid))
-        several = self.trace.attrs["several"]
-        curves = {f"tau = {t:g}": bands.xs(t, axis=1, level=1) if several else bands for t in taus}
-        at = ", ".join(
-            f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {v}" for k, v in held.items()
-        )
-        title = self.title + (f"\nat {at}" if at else "")
-        return fits.plot_curves(
-            {title: (design.table[x], design.y, curves)}, x, design.response_name
-        )
+        if self._posterior.sizes["tau"] > 1:
+            return fits.plot_paths(self.summary())
+        return fits.plot_intervals(self.summary(), self.title)
 
-    @property
-    def _multiplicity(self) -> np.ndarray:
-        table = self.design.table
-        weights, counts = (
-            np.asarray(table.get(n, np.ones(len(table))), float) for n in ("(weights)", "(counts)")
+    def _check(self) -> tuple[str, Figure]:
+        from cusps.report.fits import plot_shares
+
+        curves, y = self._sorted(self.design.fitted)["mean"], self.design.y
+        weights = self.design.weights * self.design.amounts("counts")
+        under = {tau: y < curves[tau].to_numpy() for tau in self._posterior["tau"].values}
+        shares = ", ".join(
+            f"{np.average(a, weights=weights):.1%} at {t:g}" for t, a in under.items()
         )
-        return counts * weights * (counts @ (weights > 0)) / (counts @ weights)
+        return (
+            f"The share of rows under each curve should be its tau, and is {shares}. It should "
+            "also be so in each fifth of the rows by fitted value: a line that misses the dots' 95% "
+            "intervals means that the formula lacks a bend or a term.",
+            plot_shares(
+                np.mean(curves.to_numpy(), 1), {f"tau = {t:g}": (a, t) for t, a in under.items()}
+            ),
+        )
 
     def _pointwise(self) -> np.ndarray:
         posterior = self._posterior
@@ -129,6 +146,6 @@ class QuantileFit(Regression):
             raise ValueError(
                 "the log-likelihood is of one quantile; fit a single tau to compare models"
             )
-        fitted = posterior["uncorrected"].values[:, :, 0] @ self.design.X.T
+        fitted = self._fitted_draws(self._uncorrected.isel(tau=0))
         term = terms.Check(tau=float(posterior["tau"][0]))
         return term.log_density(fitted - self.design.y, posterior["scale"].values)

@@ -15,10 +15,12 @@ from cusps.models.fit import ModelDraws, make_trace
 from cusps.models.quantile import format_1
 from cusps.models.quantile.calibration import FEW_BEYOND, Quantile, calibrated
 from cusps.models.quantile.fit import QuantileFit
+from cusps.models.quantile.mixed import Mixed
 from cusps.models.quantile.scores import Rows
 from cusps.models.runs import Job, ModelOptions, NotRun, Runs, stacked, unpack
 from cusps.models.standard import StandardUnits
 from cusps.run.options import Use
+from cusps.types import Attrs
 
 _MOST_ROUNDS = 4  # Each is at least twice as long, and a third is hardly ever needed.
 
@@ -37,7 +39,7 @@ def quantile_regression(
     """Fit one or several quantiles of the response, with calibrated intervals.
 
     Args:
-        formula: such as "log(wage) ~ education + bs(experience, df=4) + region".
+        formula: such as "log(wage) ~ education + s(experience) + (1 | firm)".
         tau: a quantile between 0 and 1, or a list of them.
         weights: sampling weights, as a column or its name. Their scale does not matter.
         counts: a column or its name: how many observations each row stands for.
@@ -54,6 +56,12 @@ def quantile_regression(
     design = Design(formula, data, {name: v for name, v in extra.items() if v is not None})
     standard, rows, y, used = _rows(design, taus, penalty)
     penalties = penalty * ~design.intercept
+    attrs: Attrs = {"penalty": penalty, "several": int(np.ndim(tau) > 0)}
+    if design.effects:
+        with runs:
+            trace = Mixed(design, standard, rows, y, used, penalties).fit(runs, taus)
+        trace.attrs |= attrs
+        return QuantileFit(trace, design)
 
     with runs:
         quantiles: list[Quantile] = []
@@ -90,8 +98,7 @@ def quantile_regression(
         "uncorrected": (("tau", "term"), standard.original(plain)),
         "scale": (("tau",), stacked(traces, "scale")),
     }
-    attrs = runs.verdict(traces, returned=found)
-    attrs |= {"penalty": penalty, "several": int(np.ndim(tau) > 0), "joint": 1}
+    attrs = runs.verdict(traces, returned=found) | attrs | {"joint": 1}
     attrs["remarks"] = "\n".join(filter(None, (_remark(q, design.y[used]) for q in quantiles)))
     trace = make_trace(variables, {"tau": [q.tau for q in quantiles], "term": design.names}, attrs)
     trace["posterior"]["coefficients"].attrs["note"] = "calibrated, and joint across tau"
@@ -125,11 +132,8 @@ def _rows(
 ) -> tuple[StandardUnits, Rows, np.ndarray, np.ndarray]:
     """Those that have any weight, their responses, and which of the table's rows they are."""
     table, clusters = design.table, None
-    weights, counts = (_amounts(table, name) for name in ("weights", "counts"))
-    if not (used := (weights > 0) & (counts > 0)).any():
-        raise ValueError("no row has a positive weight and count")
-    weights = weights / weights.max()
-    weights /= np.average(weights[used], weights=counts[used])
+    weights, counts = design.weights, design.amounts("counts")
+    used = (weights > 0) & (counts > 0)
     standard, some = StandardUnits(design, weights * counts), slice(None) if used.all() else used
     y = standard.centre(design.y, weights * counts)
     if not penalty:
@@ -151,13 +155,6 @@ def _rows(
             "the outermost quantile: the data say nothing about it. Choose a tau nearer 0.5"
         )
     return standard, Rows(standard.X[some], counts[some], weights[some], clusters), y[some], used
-
-
-def _amounts(table: pd.DataFrame, name: str) -> np.ndarray:
-    values = checks.finite_array(name, table.get(f"({name})", np.ones(len(table))))
-    if values.min() < 0:
-        raise ValueError(f"{name} must not be negative, but one is {values.min():g}")
-    return values
 
 
 def _remark(quantile: Quantile, y: np.ndarray) -> str | None:

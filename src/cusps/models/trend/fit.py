@@ -139,7 +139,7 @@ class TrendFit(TableFit):
             n: (data["(x)"], data[n].to_numpy(), {"trend": bands.loc[n] if several else bands})
             for n in names
         }
-        return plot_curves(panels, "", "")
+        return self._stamped(plot_curves(panels, "", ""))
 
     @cached_property
     def _data(self) -> pd.DataFrame:

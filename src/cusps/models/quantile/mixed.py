@@ -1,0 +1,155 @@
+"""Quantiles with group effects or smooths, whose prior is part of the estimate.
+
+A pilot fit of the median gives the noise's density at each quantile, and so the working rate. The
+working posterior's covariance C is about (H + P)^-1, with P the priors' precision. Over data and
+effects together its errors have covariance C (J + P) C, with J that of the score, and the draws of
+the ordinary terms and the smooths are mapped to that.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from cusps import terms
+from cusps.data.design import Design
+from cusps.models.check_loss import typical_size
+from cusps.models.effects import Effects, unknown_scale
+from cusps.models.fit import ModelDraws, make_trace
+from cusps.models.quantile.calibration import sparsity_of
+from cusps.models.quantile.scores import Rows, power
+from cusps.models.runs import Job, NotRun, Runs, stacked, unpack
+from cusps.models.standard import StandardUnits
+from cusps.models.wild import find_wild
+from cusps.run.options import Use
+from cusps.terms.target import Target
+from cusps.terms.unknown import Weight
+from cusps.tuning.gibbs import Gibbs
+from cusps.types import Coords
+
+_PILOT_ESS, _RESIDUALS = 50, 200_000
+_SHARPEST = 4.0  # times the likeliest rate; beside a heap of equal responses no density exists
+_FAR = 1e4  # units; of a response further out only the side counts
+_STRETCHES = 0.5, 3.0  # Beyond these the sandwich is more noise than news.
+
+
+class Mixed:
+    """It samples in a `unit` of the response, in which the ordinary terms leave about 1 over."""
+
+    def __init__(
+        self,
+        design: Design,
+        standard: StandardUnits,
+        rows: Rows,
+        y: np.ndarray,
+        used: np.ndarray,
+        penalties: np.ndarray,
+    ) -> None:
+        self.design, self.standard, self.rows = design, standard, rows
+        self.effects = effects = Effects(design, standard.X)
+        self.matrix = effects.matrix if used.all() else effects.matrix[np.flatnonzero(used)]
+        self.weights, self.penalties = rows.counts * rows.weights, effects.padded(penalties)
+        tame = find_wild(rows.X, y, penalties).y
+        left = tame - rows.X @ np.linalg.lstsq(rows.X, tame)[0]
+        self.unit = float(f"{max(typical_size(left), np.abs(left).mean()):.2g}")
+        self.tame = np.round(tame / self.unit, 6)
+        self.y = np.clip(y / self.unit, self.tame - _FAR, self.tame + _FAR)
+        smooths = [s.stop for s, e in zip(effects.spans, effects.each, strict=True) if e.is_smooth]
+        self.shared = max(smooths, default=effects.ordinary)  # The columns before the groups'.
+
+    def fit(self, runs: Runs, taus: np.ndarray) -> xr.DataTree:
+        options = replace(runs.options, sampler=runs.options.sampler or Gibbs())
+        rate = (unknown_scale("noise") ** -1).counting(self.weights.sum())
+        (pilot,) = runs.pilots([Job(self._target(self.tame, 0.5, 2 * rate), options)], _PILOT_ESS)
+        x = np.asarray(pilot["posterior/x"]).reshape(-1, self.effects.size)
+        x = x[:: max(len(x) * len(self.y) // _RESIDUALS, 1)].T
+        residuals = self.tame[:, None] - self.matrix @ x
+        groups = self.matrix[:, self.shared :] @ x[self.shared :]
+        rates = [self._rate(residuals, tau) for tau in taus]
+        jobs = [
+            Job(self._target(self.y, *pair), options, Use(stacked=True))
+            for pair in zip(taus, rates, strict=True)
+        ]
+        traces = [unpack(found) for found in runs.many(jobs) if not isinstance(found, NotRun)]
+        if missing := [f"{tau:g}" for tau in taus[len(traces) :]]:
+            runs.fail(f"The call ended before tau = {', '.join(missing)} could be fitted.")
+        for trace in traces:
+            trace["posterior/scales"] = xr.DataArray(
+                self.effects.scales(trace), dims=("chain", "draw", "effect")
+            )
+        plain, scales, taus = stacked(traces, "x"), stacked(traces, "scales"), taus[: len(traces)]
+        x, losses = plain.copy(), np.zeros(len(taus))
+        for i, tau in enumerate(taus):
+            x[:, :, i] = self._calibrated(plain[:, :, i], scales[:, :, i], tau, rates[i])
+            x[:, :, i] += self._level(x[:, :, i].mean((0, 1)), groups, tau)
+            errors = self.y - self.matrix @ plain[:, :, i].mean((0, 1))
+            losses[i] = self.weights @ (errors * (tau - (errors < 0)))
+        ordinary = self.effects.ordinary
+        variables: ModelDraws = {
+            name: (("tau", "term"), self.standard.original(self.unit * own[..., :ordinary]))
+            for name, own in {"coefficients": x, "uncorrected": plain}.items()
+        }
+        variables["scale"] = (
+            ("tau",),
+            self.unit * losses / runs.random.gamma(self.weights.sum(), size=x.shape[:3]),
+        )
+        variables |= self.effects.variables(self.unit * x, self.unit * scales, "tau")
+        coords: Coords = {"tau": taus, "term": self.design.names, **self.effects.coords}
+        return make_trace(variables, coords, runs.verdict(traces) | {"joint": 0, "remarks": ""})
+
+    def _target(self, y: np.ndarray, tau: float, rate: Weight | float) -> Target:
+        target: Target = terms.Check(self.matrix, offset=y, weight=rate * self.weights, tau=tau)
+        if self.penalties.any():
+            known = 1.0 if isinstance(rate, Weight) else rate
+            target += terms.L1(weight=known * self.penalties)
+        return self.effects.with_priors(target)
+
+    def _rate(self, residuals: np.ndarray, tau: float) -> float:
+        weights = self.weights.repeat(residuals.shape[1])
+        effect = np.average(self.rows.weights**2, weights=self.rows.counts)
+        flat = residuals.ravel()
+        rate = (
+            1 / sparsity_of(flat, weights, tau, self.rows.counts.sum() / effect) / (tau * (1 - tau))
+        )
+        flat = flat - np.quantile(flat, tau, weights=weights, method="inverted_cdf")
+        likeliest = 1 / np.average(flat * (tau - (flat < 0)), weights=weights)
+        return float(f"{min(rate, _SHARPEST * likeliest) / effect:.2g}")  # so a checkpoint knows it
+
+    def _calibrated(self, x: np.ndarray, scales: np.ndarray, tau: float, rate: float) -> np.ndarray:
+        flat = x.reshape(-1, x.shape[2])
+        mean, rows = flat.mean(0), self.rows
+        if len(flat) < 20 * self.shared:  # Too few draws to measure a covariance.
+            return x
+        flat = flat - mean
+        sds = flat[:, : self.shared].std(0)
+        white = (
+            flat[:, : self.shared]
+            / sds
+            @ power(np.atleast_2d(np.corrcoef(flat[:, : self.shared].T)), -0.5)
+        )
+        # The two halves' errors are independent, so they do not add up over thousands of groups.
+        halves = zip(np.array_split(flat, 2), np.array_split(white, 2), strict=True)
+        responses = [own.T @ whitened / len(own) for own, whitened in halves]
+        first, second = (rate * (self.matrix @ response) for response in responses)
+        middle = (first.T * (tau * (1 - tau) * rows.counts * rows.weights**2)) @ second
+        if rows.clusters is not None:
+            slopes = tau - (self.y < self.matrix @ mean)
+            measured = rows.sums(slopes, first).T @ rows.sums(slopes, second)
+            middle += power((measured + measured.T - middle - middle.T) / 2, 1)
+        for span, variance in zip(self.effects.spans, (scales**2).mean((0, 1)), strict=True):
+            middle += responses[0][span].T @ responses[1][span] / variance
+        values, axes = np.linalg.eigh((middle + middle.T) / 2)
+        most = np.inf if rows.clusters is not None else _STRETCHES[1]
+        stretches = np.clip(
+            np.sqrt(np.abs(values)), 1 if self.penalties.any() else _STRETCHES[0], most
+        )
+        change = (axes * (stretches - 1)) @ axes.T @ (responses[0] + responses[1]).T / 2
+        return x + (white @ change).reshape(x.shape)
+
+    def _level(self, mean: np.ndarray, groups: np.ndarray, tau: float) -> np.ndarray:
+        """A shift of the intercept. The working law is skewed, so an effect that rests on few rows
+        leans away from the median; the pilot's draws of the `groups` do not."""
+        errors = (self.y - self.matrix[:, : self.shared] @ mean[: self.shared])[:, None] - groups
+        weights = self.weights.repeat(groups.shape[1])
+        shift = np.quantile(errors.ravel(), tau, weights=weights, method="inverted_cdf")
+        return self.effects.padded(shift * self.design.intercept * self.standard.lengths)

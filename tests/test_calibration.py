@@ -7,7 +7,7 @@ case yields pairs of the truth and its draws, with one entry for each quantity t
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 from support import ERRORS, slow
 
 import cusps
@@ -15,8 +15,10 @@ from cusps import terms
 from cusps.bridges.foreign import ForeignModel
 from cusps.bridges.function import LogDensity
 from cusps.geometry.region import Plane
+from cusps.terms.horseshoe import Horseshoe
 from cusps.terms.target import Part
 from cusps.terms.term import Term
+from cusps.tuning.horseshoe import HorseshoeGibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.CuspsWarning", "ignore::FutureWarning")
 
@@ -110,7 +112,48 @@ def in_numpyro(y):
     return cusps.from_numpyro(model)
 
 
+def group_effects(random, fits):
+    """A median regression with 14 groups, whose scale and whose noise are unknown."""
+    design = sparse.csr_array(np.column_stack([np.tile(X[:3, 0], 14), np.eye(14).repeat(3, 0)]))
+    groups = 1.0 * (np.arange(15) > 0)
+    for _ in range(fits):
+        rate, precision = random.gamma(3, 1 / 3, 2)
+        x = random.normal(size=15) / np.sqrt(groups * precision + 1 - groups)
+        y = random.laplace(design @ x, 1 / rate)
+        target = terms.L1(design, offset=y, weight=cusps.unknown("rate", shape=3, rate=3))
+        target += terms.Quadratic(weight=groups * cusps.unknown("precision", shape=3, rate=3))
+        draws = fitted(random, target + terms.Quadratic(weight=1 - groups), cusps.Gibbs())
+        yield (
+            [*x[:2], rate, precision],
+            np.column_stack([draws["x"][:, :2], draws["rate"], draws["precision"]]),
+        )
+
+
+def horseshoe(random, fits):
+    design = np.random.default_rng(0).normal(size=(8, 61))
+    shrunk = 1.0 * (np.arange(61) > 0)
+    for _ in range(fits):
+        rate, precision = random.gamma(3, [10, 1 / 3])
+        local = np.tan(random.random(61) * np.arctan(3 * rate)) / rate
+        x = random.normal(size=61) * (shrunk * local + 1 - shrunk)
+        y = random.normal(design @ x, precision**-0.5)
+        target = terms.Quadratic(
+            design, offset=y, weight=cusps.unknown("precision", shape=3, rate=3)
+        )
+        target += Horseshoe(shrunk * cusps.unknown("rate", shape=3, rate=0.1), 3.0)
+        draws = fitted(random, target + terms.Quadratic(weight=1 - shrunk), HorseshoeGibbs())
+        found = [
+            draws["x"][:, :2],
+            abs(draws["x"][:, 1:]).max(1),
+            draws["rate"],
+            draws["precision"],
+        ]
+        yield [*x[:2], abs(x[1:]).max(), rate, precision], np.column_stack(found)
+
+
 CASES = {
+    "group effects": group_effects,
+    "horseshoe": horseshoe,
     "Gibbs": lasso(cusps.Gibbs()),
     "GradientHMC": lasso(cusps.GradientHMC(), cusps.Potential(grad=jnp.sign)),
     "HMC": lasso(cusps.HMC()),
@@ -143,6 +186,7 @@ def worst_error(name, fits):
 
 
 ONLY_LONG = (
+    "horseshoe",
     "MALA",
     "MYULA",
     "Proximal",

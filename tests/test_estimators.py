@@ -1,17 +1,25 @@
 import numpy as np
 import pytest
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from support import slow
 
-from cusps.estimators import LassoRegressor, QuantileRegressor
+from cusps.estimators import (
+    HorseshoeClassifier,
+    HorseshoeRegressor,
+    LassoRegressor,
+    QuantileRegressor,
+)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [LassoRegressor, slow(QuantileRegressor)])
+@pytest.mark.parametrize(
+    "kind",
+    [LassoRegressor, *map(slow, [QuantileRegressor, HorseshoeRegressor, HorseshoeClassifier])],
+)
 def test_scikit_learns_own_checks(kind):
     check_estimator(kind(ess=50))
 
@@ -24,3 +32,10 @@ def test_in_a_pipeline_and_a_grid_search():
     assert search.best_score_ > 0.4
     upper = QuantileRegressor(0.9, random_state=0).fit(X, y)
     assert np.mean(y < upper.predict(X)) == pytest.approx(0.9, abs=0.03)
+
+
+def test_the_classifier_on_a_real_table():
+    X, y = load_breast_cancer(return_X_y=True)
+    y = np.array(["malignant", "benign"])[y]
+    fitted = HorseshoeClassifier(ess=200, random_state=0).fit(X[::5], y[::5])
+    assert fitted.score(X, y) > 0.93

@@ -36,6 +36,18 @@ def test_lasso(run):
     assert (pd.read_csv("a/summary.csv")["mode"] == 0).sum() == 2
 
 
+def test_horseshoe_then_an_observation_in_a_new_group(run):
+    code, printed, _ = run(
+        "horseshoe data.csv 'y ~ x + `=1+1` + (1 | kind)' --ess 200 --seed 1 --out a"
+    )
+    assert (code, printed.splitlines()[4].split()[:2]) == (0, ["x", "1.00"])
+    assert Path("a/report.html").read_text().count("<figcaption>") == 2
+    pd.read_csv("data.csv").assign(kind="other").to_csv("new.csv", index=False)
+    assert run("predict a new.csv --observation --out a")[0] == 0
+    found = pd.read_csv("a/predictions.csv")
+    assert 0.9 < pd.read_csv("new.csv").y.between(found.lower, found.upper).mean() < 1
+
+
 def test_trend_then_predict(run):
     assert run("trend data.csv x y --x day --change 0.1 --seed 1 --out a")[0] == 0
     assert pd.read_csv("a/summary.csv")["change_probability"].notna().sum() == 2 * 118

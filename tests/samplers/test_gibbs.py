@@ -10,8 +10,10 @@ from support import assert_mean, assert_moments, draws_of, slow
 import cusps
 from cusps import HMC, Gibbs, terms, unknown
 from cusps.geometry import solves
+from cusps.geometry.arrow import Arrow
 from cusps.geometry.solves import Banded, Tall, Wide, band_layout
 from cusps.models.trend.fit import differences
+from cusps.terms.logistic import polya_gamma
 
 
 def system(kind):
@@ -21,6 +23,13 @@ def system(kind):
         matrix = sparse.vstack([gaps, differences(np.sort(random.random(9)), 2)], "csr")
         matrix.sort_indices()
         return matrix, Banded(matrix, *band_layout(matrix))
+    if isinstance(kind, str):
+        rows = np.arange(120)
+        codes = {"nested": rows // 24, "crossed": rows % 7, "slopes": rows // 6}[kind]
+        slopes = np.eye(20)[codes] * random.normal(size=(120, 1)).round(1)
+        design = np.hstack([random.normal(size=(120, 2)), np.eye(20)[rows // 6], slopes])
+        matrix = sparse.csr_array(np.vstack([design, np.eye(42)[2:]]))
+        return matrix, Arrow.of(matrix, 20, 10**4)
     rows = 4 if kind is Wide else 12
     matrix = sparse.csr_array(
         np.vstack([random.normal(size=(rows, 9)), 2 * np.eye(9), -np.eye(9)[:3]])
@@ -29,7 +38,11 @@ def system(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "batched"), [(Banded, False), *product([Tall, Wide], [False, True])]
+    ("kind", "batched"),
+    [
+        *product([Banded, "nested", "slopes"], [False]),
+        *product([Tall, Wide, "crossed"], [False, True]),
+    ],
 )
 def test_each_solve_has_the_exact_mean_covariance_and_cost(kind, batched, monkeypatch):
     monkeypatch.setattr(solves, "accelerated", lambda: batched)
@@ -39,13 +52,24 @@ def test_each_solve_has_the_exact_mean_covariance_and_cost(kind, batched, monkey
     noise = np.column_stack([np.zeros(solve.normals), np.eye(solve.normals)])
     columns = [np.tile(a[:, None], noise.shape[1]) for a in (s, t)]
     with jax.enable_x64():
-        x, cost = map(np.asarray, jax.jit(lambda *a: kind.draw(*a))(solve, *columns, noise))
+        x, cost = map(np.asarray, jax.jit(lambda *a: type(solve).draw(*a))(solve, *columns, noise))
     scaled = s[:, None] * matrix.toarray()
     mean, least = np.linalg.lstsq(scaled, s * t)[:2]
     root = x[:, 1:] - x[:, :1]
     np.testing.assert_allclose(x[:, 0], mean, atol=1e-9)
     np.testing.assert_allclose(root @ root.T, np.linalg.inv(scaled.T @ scaled), atol=1e-9)
-    np.testing.assert_allclose(cost, (np.linalg.slogdet(scaled.T @ scaled)[1] + least[0]) / 2)
+    constant = isinstance(solve, Arrow)
+    expected = np.linalg.slogdet(scaled.T @ scaled)[1] + least[0] + constant
+    np.testing.assert_allclose(cost, expected / 2)
+
+
+def test_polya_gamma_draws_have_their_laplace_transform():
+    shape, r = (a.reshape(-1, 1) for a in np.meshgrid([0.1, 1.0, 2.5], [0.0, 1.0, 8.0, 200.0]))
+    with jax.enable_x64():
+        draws = np.array(polya_gamma(shape, r * np.ones(20_000), jax.numpy.uint32([1, 2])))
+    for t in 0.5, 20:
+        expected = (np.cosh(r / 2) / np.cosh(np.sqrt(r**2 / 4 + t / 2))) ** shape
+        assert_mean(np.exp(-t * draws.T)[None], expected[:, 0])
 
 
 def test_more_columns_than_rows_matches_an_independent_sampler():

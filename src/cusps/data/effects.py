@@ -115,7 +115,7 @@ class Smooth(Effect):
         curves = [""]
         if by:
             value = by.evaluate(columns)
-            if not by.categories and pd.Series(value).dtype.kind != "O":
+            if not by.label.startswith("C(") and pd.Series(value).dtype.kind != "O":
                 raise ValueError(f"in {self.name}, by must be a category: write by=C({by.label})")
             self._codes = _Codes([self._by(columns)])
             if len(curves := [f"{label} " for label in self._codes.labels]) > _MOST_CURVES:
@@ -145,7 +145,9 @@ class Smooth(Effect):
         means = np.convolve(self._splines.t[1:-1], np.ones(3) / 3, "valid")
         basis -= np.vander(means, 2) @ np.linalg.lstsq(line, values @ basis)[0]
         basis /= math.sqrt(((values @ basis) ** 2).sum(1).mean())
-        return scipy.sparse.block_diag([basis] * (len(self.labels) // len(basis)), "csr")
+        return scipy.sparse.kron(
+            scipy.sparse.eye_array(len(self.labels) // len(basis)), basis, "csr"
+        )
 
     def matrix(self, columns: Columns, rows: int) -> tuple[Entries, np.ndarray]:
         found = scipy.sparse.coo_array(self._values(_numbers(self._written.x, columns, self.name)))

@@ -126,6 +126,8 @@ class Formula:
     def _without_effect(self, summand: str) -> str:
         """Note a group effect or a smooth, and leave what it has of ordinary terms."""
         if not (found := _EFFECT.fullmatch(summand.removeprefix("+"))):
+            if re.search(r"(?<![\w.])s\s*\(", summand):
+                raise ValueError("a smooth must be a summand of its own: + s(x) or + s(x, by=g)")
             return summand
         if found["smooth"]:
             return self._smooth(found["smooth"])

@@ -16,6 +16,7 @@ from cusps.geometry.solves import Solve, each_chain
 from cusps.types import Entries, Evaluation
 
 _MOST_IN_A_BLOCK, _LEAST_BLOCKS = 6, 12
+_FEW = 6  # dense columns, up to which a matrix product is slower than one for each
 _DENSE = 0.2  # the share of rows from which a column is cheaper as a dense one
 
 
@@ -51,6 +52,7 @@ class Arrow(Solve):
         self.inner = np.zeros((matrix.shape[0], turn.max() + 1))
         self.inner[listed.row, turn[listed.col]] = listed.data
         self.dense = matrix[:, np.flatnonzero(dense)].toarray()
+        self.transposed = self.dense.T.copy()
         others = np.flatnonzero((labels < 0) & ~dense)
         few = matrix[:, others].tocsr()
         listed, width = few.tocoo(), np.diff(few.indptr).max()
@@ -81,7 +83,10 @@ class Arrow(Solve):
         products = inner[:, :, None] * jnp.hstack([inner, dense])[:, None]
         rows = jax.ops.segment_sum(products, self.block, blocks)
         rows = rows.at[:, :, :width].add(self.spare[:, :, None] * jnp.eye(width))
-        corner = dense.T @ dense
+        lying = jnp.vstack([self.transposed, t]) * s  # XLA multiplies this way round far faster.
+        corner = (
+            jnp.stack([lying @ row for row in lying]) if len(lying) <= _FEW else lying @ lying.T
+        )
         if count:
             links = jnp.zeros((blocks, count, width))
             links = links.at[self.block[:, None], self.places].add(

@@ -163,10 +163,8 @@ class Regression(TableFit):
         found = posterior.drop_vars(["chain", "draw"]).isel(chain=chain, draw=draw)
         return found.rename(pick="draw")
 
-    def _predictor(
-        self, rows: Predictors, draws: xr.Dataset
-    ) -> Callable[[slice | np.ndarray], np.ndarray]:
-        """Some rows -> their linear predictor, as (row, draw). A new group gets a new effect."""
+    def _predictor(self, rows: Predictors, draws: xr.Dataset) -> Callable[..., np.ndarray]:
+        """(some rows, some draws) -> their linear predictor. A new group gets a new effect."""
 
         def columns(name: str) -> np.ndarray:
             return draws[name].values.reshape(-1, draws[name].shape[-1]).T.copy()
@@ -180,7 +178,9 @@ class Regression(TableFit):
             half = np.random.default_rng(0).normal(size=(len(scales), scales.shape[1] // 2 + 1))
             normal = np.dstack([half, -half]).reshape(len(scales), -1)[:, : scales.shape[1]]
             pairs.append((np.column_stack(rows.unseen), scales * normal))
-        return lambda some: reduce(np.add, (matrix[some] @ own for matrix, own in pairs))
+        return lambda some, which=slice(None): reduce(
+            np.add, (a[some] @ b[:, which] for a, b in pairs)
+        )
 
     def _fitted_draws(self, posterior: xr.Dataset) -> np.ndarray:
         """(chain, draw, row)."""

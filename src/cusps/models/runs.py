@@ -95,7 +95,7 @@ class Runs:
 
     def pilots(self, jobs: list[Job], ess: float | None = None) -> list[xr.DataTree]:
         """Runs that shape the next ones' targets, and so stay the same when those are extended."""
-        fixed = [Job(t, replace(o, draws=None, warmup=None, ess=ess)) for t, o, _ in jobs]
+        fixed = [Job(t, replace(o, draws=None, warmup=None, ess=ess), u) for t, o, u in jobs]
         outcomes, traces = self.many(fixed, later=len(jobs)), []
         if self.interrupted:
             raise KeyboardInterrupt  # There is nothing to return yet.

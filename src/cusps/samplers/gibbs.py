@@ -13,41 +13,49 @@ from cusps.terms.capabilities import Mixture
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.types import Evaluation, Tree
 
+_NUDGES = 3  # steps of each weight given x
+
 
 class Noise(NamedTuple):
     latents: list[Tree]  # for each term
-    walk: jax.Array  # how far the weights step
+    walk: jax.Array  # how far the weights step: first on the marginal, and then given x
     solve: jax.Array
-    uniform: jax.Array  # for the direction of that step, and its test
+    uniform: jax.Array  # for the direction of the first of those steps, and for their tests
 
 
 class GibbsSweep(Kernel[Position, Noise]):
     """Draw every latent, then the unknown weights with x integrated out, then x.
 
-    Given x, a weight is pinned by all its rows and would crawl. So the weights take a random-walk
-    step on the marginal, along one column of `stride`, for the price of a second solve. `rows`
-    picks the rows of the stacked terms that `solve` has; the others have no weight.
+    Given x, a prior's weight is pinned by all its rows and would crawl. So the weights take a
+    random-walk step on the marginal, along one column of `stride`, for the price of a second solve.
+    There a likelihood's weight is pinned by its latents, so first the weights also walk given x
+    alone, along the columns of `nudge`.
+
+    `rows` picks the rows of the stacked terms that `solve` has; the others have no weight.
     """
 
     def __init__(
         self, terms: list[Mixture], rows: np.ndarray, solve: Solve, hyper: Hyperparameters
     ) -> None:
         self.terms, self.rows, self.solve, self.hyper = terms, rows, solve, hyper
-        self.stride = np.eye(len(hyper))
+        self.stride = self.nudge = np.eye(len(hyper))
 
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Noise:
         ends = np.cumsum([term.latents for term in self.terms])
         own, *keys = jax.random.split(key, 1 + len(ends))
-        counts = ends[-1] + 1 + self.solve.normals, ends[-1] + 2
+        walks = 1 + _NUDGES * len(self.hyper)
+        counts = ends[-1] + walks + self.solve.normals, ends[-1] + 1 + walks
         normal, uniform = normal_and_uniform(own, steps, *counts, chains)
         normals, uniforms = jnp.split(normal, ends, axis=1), jnp.split(uniform, ends, axis=1)
         latents = [
             t.latent_noise(keys[i], normals[i], uniforms[i]) for i, t in enumerate(self.terms)
         ]
-        return Noise(latents, normals[-1][:, :1], normals[-1][:, 1:], uniforms[-1])
+        return Noise(latents, normals[-1][:, :walks], normals[-1][:, walks:], uniforms[-1])
 
     def step(self, energy: Energy, state: Position, noise: Noise) -> tuple[Position, Stats]:
         x, theta = jnp.split(state.position, [len(state.position) - len(self.hyper)])
+        if self.hyper:
+            theta = self._given_x(x, theta, noise.walk[1:], noise.uniform[2:])
         given = zip(self.terms, self.hyper.scales(theta), noise.latents, strict=True)
         latents = [term.draw_latent(x, scale, own) for term, scale, own in given]
         if not self.hyper:
@@ -55,7 +63,7 @@ class GibbsSweep(Kernel[Position, Noise]):
 
         # Both solves run as one, side by side in the lanes.
         direction, chains = (noise.uniform[0] * len(theta)).astype(int), x.shape[1]
-        both = jnp.hstack([theta, theta + self.stride[:, direction] * noise.walk])
+        both = jnp.hstack([theta, theta + self.stride[:, direction] * noise.walk[0]])
         latents, normal = jax.tree.map(lambda a: jnp.hstack([a, a]), (latents, noise.solve))
         x, cost = self._draw(latents, both, normal)
         cost, position = cost + self.hyper.prior(both), jnp.concatenate([x, both])
@@ -65,6 +73,18 @@ class GibbsSweep(Kernel[Position, Noise]):
 
     def operations(self) -> float:
         return self.solve.operations() * (2 if self.hyper else 1)
+
+    def _given_x(self, x: jax.Array, theta: jax.Array, normal: Tree, uniform: Tree) -> jax.Array:
+        values = jnp.stack([term.evaluate(x)[0] for term in self.terms])
+
+        def cost(theta: jax.Array) -> jax.Array:
+            return (self.hyper.scales(theta) * values).sum(0) + self.hyper.prior(theta)
+
+        def move(theta: jax.Array, noise: Tree) -> Tree:
+            moved = theta + noise[0][:, None] * noise[1]
+            return jnp.where(jnp.log(noise[2]) < cost(theta) - cost(moved), moved, theta), None
+
+        return jax.lax.scan(move, theta, (jnp.tile(self.nudge.T, (_NUDGES, 1)), normal, uniform))[0]
 
     def _draw(self, latents: list[jax.Array], theta: jax.Array, normal: jax.Array) -> Evaluation:
         given = zip(self.terms, self.hyper.scales(theta), latents, strict=True)

@@ -13,7 +13,6 @@ N(0, M) for M = I + B D B'. To form M is most of a sweep's work, so it serves ma
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -29,7 +28,7 @@ from cusps.terms.capabilities import Mixture
 from cusps.terms.horseshoe import Horseshoe
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.term import Term
-from cusps.types import Tree
+from cusps.types import Array, Tree
 
 _ROUNDS, _MOST_IN_FOCUS, _MOST_PINNED = 8, 48, 48
 _TRIES = 6  # for each jump
@@ -56,7 +55,7 @@ class _Collapsed(NamedTuple):
 
 
 class HorseshoeSweep(Kernel[State, Tree]):
-    """`priors` are quadratic terms, each on coefficients of its own; `hyper` has them in this order.
+    """`priors` are quadratic terms, each on its own coefficients; `hyper` has them in this order.
 
     Tuning may give any values to these without changing the law: each shrunk column's `interest` to
     the focus, and the chances, `pinning`, with which the columns `pinned` are so.
@@ -97,7 +96,9 @@ class HorseshoeSweep(Kernel[State, Tree]):
         normals |= {"rows": self._order, "prior": size - len(self.hyper)}
         uniforms = {"latent": latents, "tiny": count + 1, "slice": 2 * count}
         uniforms |= {name: _ROUNDS * length for name, length in rounds.items()}
-        drawn = normal_and_uniform(own, steps, sum(normals.values()), sum(uniforms.values()), chains)
+        drawn = normal_and_uniform(
+            own, steps, sum(normals.values()), sum(uniforms.values()), chains
+        )
         normal, uniform = (
             dict(zip(sizes, jnp.split(a, np.cumsum([*sizes.values()])[:-1], 1), strict=True))
             for a, sizes in zip(drawn, (normals, uniforms), strict=True)
@@ -126,7 +127,9 @@ class HorseshoeSweep(Kernel[State, Tree]):
             now, stats = self._walk(rows, now, noise["stride"], noise["walk"], noise["pin"])
             return self._jump(rows, now, noise["focus"], noise["jump"]), stats
 
-        noise = {k: uniform[k] for k in ("walk", "pin", "focus", "jump")} | {"stride": normal["stride"]}
+        noise = {k: uniform[k] for k in ("walk", "pin", "focus", "jump")} | {
+            "stride": normal["stride"]
+        }
         noise = {name: numbers.reshape(_ROUNDS, -1) for name, numbers in noise.items()}
         # With B at hand as well as B', the one large product is twice as fast.
         shrunk = rows.blocks[0].T if self._order < len(s) else self.shrunk * s[:, None]
@@ -188,7 +191,10 @@ class HorseshoeSweep(Kernel[State, Tree]):
     ) -> tuple[_Collapsed, Stats]:
         pinned = pin < self.pinning
         fixed, count = now.local[self.pinned] * pinned, len(now.local)
-        rest, held = now.local.at[self.pinned].add(-fixed), _gram(rows.blocks[0][self.pinned], fixed)
+        rest, held = (
+            now.local.at[self.pinned].add(-fixed),
+            _gram(rows.blocks[0][self.pinned], fixed),
+        )
         free, largest = now.gram - held, rest.max()
 
         def growth(theta: jax.Array) -> jax.Array:
@@ -198,10 +204,16 @@ class HorseshoeSweep(Kernel[State, Tree]):
             stretch, root = self._factor(rows, theta, held + growth(theta) * free)
             half, rate = stretch * solve_triangular(root, rows.t, lower=True), self._rate(theta)
             found = jnp.log(jnp.diag(root)).sum() + half @ half / 2 + self.hyper.prior(theta)
-            found += jnp.log1p(rate**2 * fixed).sum() + count * jnp.log(jnp.arctan(rate * self.slab))
+            found += jnp.log1p(rate**2 * fixed).sum() + count * jnp.log(
+                jnp.arctan(rate * self.slab)
+            )
             found -= (count - pinned.sum()) * jnp.log(growth(theta)) / 2  # the Jacobian
             # The quadratic priors' constants are in M, and must not count twice.
-            found += np.array([len(v) for v in self.variances]) @ jnp.log(self.hyper.scales(theta)[2:]) / 2
+            found += (
+                np.array([len(v) for v in self.variances])
+                @ jnp.log(self.hyper.scales(theta)[2:])
+                / 2
+            )
             return jnp.where(growth(theta) * largest < self.slab**2, found, jnp.inf)
 
         def move(carry: Tree, noise: Tree) -> Tree:
@@ -223,17 +235,20 @@ class HorseshoeSweep(Kernel[State, Tree]):
         (stretch, root), rate = self._factor(rows, now.theta, now.gram), self._rate(now.theta)
         stiffness = stretch**2 * (rows.blocks[0] ** 2).sum() / len(race)
 
-        def speed(interest: jax.Array, variance: jax.Array) -> jax.Array:
-            return interest + jnp.minimum(stiffness * variance / 4, 1)
+        def speed(interest: Array, variance: jax.Array) -> jax.Array:
+            return jnp.minimum(stiffness * variance / 4, 1) + interest
 
         uniform = uniform.reshape(-1, _TRIES + 1)
-        focus, deadline = jnp.arange(len(uniform)), jnp.inf
+        focus, deadline = jnp.arange(len(uniform)), jnp.array(jnp.inf)
         if len(focus) < len(race):
             times = -jnp.log(race) / speed(self.interest, now.local)
             # Without the barrier XLA sorts them all.
             best = jax.lax.top_k(-times.astype(jnp.float32), len(focus) + 1)
             first = jax.lax.optimization_barrier(best)[1]
-            focus, deadline = jnp.sort(first[:-1]), times[first[-1]]  # in an order free of the state
+            focus, deadline = (
+                jnp.sort(first[:-1]),
+                times[first[-1]],
+            )  # in an order free of the state
 
         # Half of the tries come from the prior, and half evenly from the logarithms above it.
         angle, low = jnp.arctan(rate * self.slab), jnp.minimum(1 / rate, self.slab / math.e)
@@ -265,6 +280,8 @@ def _choose_variance(inner: jax.Array, given: Tree) -> tuple[jax.Array, jax.Arra
     row, change = inner[j], options - options[0]
     widened = 1 + change * row[j]
     logs = jnp.where(widened > 0, change * row[-1] ** 2 / widened / 2, -jnp.inf)
-    summed = jnp.cumsum(weights * jnp.exp(logs - logs.max()) / jnp.sqrt(jnp.maximum(widened, 1e-30)))
+    summed = jnp.cumsum(
+        weights * jnp.exp(logs - logs.max()) / jnp.sqrt(jnp.maximum(widened, 1e-30))
+    )
     pick = (summed[:-1] < uniform * summed[-1]).sum()
     return inner - (change / widened)[pick] * jnp.outer(row, row), options[pick]

@@ -19,6 +19,7 @@ from cusps.operators.grid import Difference
 from cusps.posterior import Posterior
 from cusps.samplers.gibbs import GibbsSweep
 from cusps.terms.capabilities import Mixture
+from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.term import Term
 from cusps.tuning.base import (
@@ -74,6 +75,8 @@ class Gibbs(Sampler):
         chains = warmup.make_chains(kernel, Energy([], Frame.shifted(np.zeros(posterior.size))))
         start_spread(chains, posterior)
         if posterior.hyper:
+            directions, lengths = _directions(posterior.hyper)
+            chains.kernel = kernel.replace(nudge=directions * lengths)
             settle_stride(chains, warmup.budget())
         burn_in(chains, warmup)
         return Tuned(
@@ -129,20 +132,24 @@ def _solve(matrix: Entries) -> Solve:
     return Wide(matrix) if wide else Tall(matrix)
 
 
-def settle_stride(chains: Chains, budget: float, each: int = 24, rounds: int = 24) -> None:
-    """Walk along directions that each change one term's weight.
+def _directions(hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
+    """Columns that each change one term's weight, and about how far to step along them given x.
 
-    A round tries each about `each` times.
     The unknowns themselves can lie on a narrow ridge: the lasso's rate is lambda / sigma.
     """
-    hyper, count = chains.kernel.hyper, len(chains.kernel.stride)
     basis: list[np.ndarray] = []
-    for row in np.vstack([hyper.powers, np.eye(count)]):
+    for row in np.vstack([hyper.powers, np.eye(len(hyper))]):
         if np.linalg.matrix_rank(np.array([*basis, row])) > len(basis):
             basis.append(row)
     directions = np.linalg.inv(basis)
     # The counts are about the curvature of a log weight, where the data determine it.
-    lengths = StepSize(3 / np.sqrt(1 + np.abs(hyper.counts @ directions)), gain=3, patience=6)
+    return directions, 3 / np.sqrt(1 + np.abs(hyper.counts @ directions))
+
+
+def settle_stride(chains: Chains, budget: float, each: int = 24, rounds: int = 24) -> None:
+    """A round tries each direction about `each` times."""
+    directions, first = _directions(chains.kernel.hyper)
+    count, lengths = len(first), StepSize(first, gain=3, patience=6)
     iterations = math.ceil(each * count / chains.count)
     for _ in range(rounds):
         chains.kernel = chains.kernel.replace(stride=directions * lengths.value)

@@ -119,25 +119,21 @@ class Quantile:
         return self._tied(residuals) > max(sd, 2)
 
     def _sparsity(self, residuals: np.ndarray) -> float:
-        kept = residuals != 0 if not self.heap and residuals.any() else slice(None)
-        # The fit was drawn to the rows that it passes through.
-        return sparsity_of(residuals[kept], self.loss.weights[kept], self.tau, self.observations)
-
-
-def sparsity_of(
-    residuals: np.ndarray, weights: np.ndarray, tau: float, observations: float
-) -> float:
-    """1 / their density at the quantile, over Hall and Sheather's bandwidth or past a heap."""
-    z = ndtri(tau)
-    share = (1.5 * _Z**2 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)) ** (1 / 3)
-    share = min(share / observations ** (1 / 3), 0.6 * tau, 0.6 * (1 - tau))
-    while share < 1:
-        levels = np.clip([tau - share, tau + share], 0, 1)
-        low, high = np.quantile(residuals, levels, weights=weights, method="inverted_cdf")
-        if high > low:
-            return (high - low) / np.ptp(levels)
-        share *= 1.3
-    return typical_size(residuals)
+        """1 / their density at the quantile, over Hall and Sheather's bandwidth or past a heap."""
+        tau, z, weights = self.tau, ndtri(self.tau), self.loss.weights
+        share = (1.5 * _Z**2 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)) ** (1 / 3)
+        share = min(share / self.observations ** (1 / 3), 0.6 * tau, 0.6 * (1 - tau))
+        if (
+            not self.heap and residuals.any()
+        ):  # The fit was drawn to the rows that it passes through.
+            residuals, weights = residuals[residuals != 0], weights[residuals != 0]
+        while share < 1:
+            levels = np.clip([tau - share, tau + share], 0, 1)
+            low, high = np.quantile(residuals, levels, weights=weights, method="inverted_cdf")
+            if high > low:
+                return (high - low) / np.ptp(levels)
+            share *= 1.3
+        return typical_size(residuals)
 
 
 def calibrated(

@@ -133,8 +133,8 @@ class QuantileFit(Regression):
         )
         return (
             f"The share of rows under each curve should be its tau, and is {shares}. It should "
-            "also be so in each fifth of the rows by fitted value: a line that misses the dots' 95% "
-            "intervals means that the formula lacks a bend or a term.",
+            "also be so in each fifth of the rows by fitted value: a line that misses the dots' "
+            "95% intervals means that the formula lacks a bend or a term.",
             plot_shares(
                 np.mean(curves.to_numpy(), 1), {f"tau = {t:g}": (a, t) for t, a in under.items()}
             ),

@@ -1,6 +1,6 @@
 """Quantiles with group effects or smooths, whose prior is part of the estimate.
 
-A pilot fit of the median gives the noise's density at each quantile, and so the working rate. The
+A pilot fit of the median gives the residuals, and so the likeliest rate at each quantile. The
 working posterior's covariance C is about (H + P)^-1, with P the priors' precision. Over data and
 effects together its errors have covariance C (J + P) C, with J that of the score, and the draws of
 the ordinary terms and the smooths are mapped to that.
@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from cusps import terms
 from cusps.data.design import Design
 from cusps.models.check_loss import typical_size
 from cusps.models.effects import Effects, unknown_scale
 from cusps.models.fit import ModelDraws, make_trace
-from cusps.models.quantile.calibration import sparsity_of
 from cusps.models.quantile.scores import Rows, power
 from cusps.models.runs import Job, NotRun, Runs, stacked, unpack
 from cusps.models.standard import StandardUnits
@@ -28,9 +28,8 @@ from cusps.tuning.gibbs import Gibbs
 from cusps.types import Coords
 
 _PILOT_ESS, _RESIDUALS = 50, 200_000
-_SHARPEST = 4.0  # times the likeliest rate; beside a heap of equal responses no density exists
 _FAR = 1e4  # units; of a response further out only the side counts
-_STRETCHES = 0.5, 3.0  # Beyond these the sandwich is more noise than news.
+_STRETCHES = 0.5, 5.0  # Beyond these the sandwich is more noise than news.
 
 
 class Mixed:
@@ -60,9 +59,13 @@ class Mixed:
     def fit(self, runs: Runs, taus: np.ndarray) -> xr.DataTree:
         options = replace(runs.options, sampler=runs.options.sampler or Gibbs())
         rate = (unknown_scale("noise") ** -1).counting(self.weights.sum())
-        (pilot,) = runs.pilots([Job(self._target(self.tame, 0.5, 2 * rate), options)], _PILOT_ESS)
+        # Of the pilot, no single group's effect matters.
+        number = np.arange(self.effects.size + len(self.effects) + 1)
+        use = Use(returned=(number < self.shared) | (number >= self.effects.size))
+        first = Job(self._target(self.tame, 0.5, 2 * rate), replace(options, chains=4), use)
+        (pilot,) = runs.pilots([first], _PILOT_ESS)
         x = np.asarray(pilot["posterior/x"]).reshape(-1, self.effects.size)
-        x = x[:: max(len(x) * len(self.y) // _RESIDUALS, 1)].T
+        x = x[:: max(min(len(x) * len(self.y) // _RESIDUALS, len(x) // 8), 1)].T
         residuals = self.tame[:, None] - self.matrix @ x
         groups = self.matrix[:, self.shared :] @ x[self.shared :]
         rates = [self._rate(residuals, tau) for tau in taus]
@@ -79,9 +82,13 @@ class Mixed:
             )
         plain, scales, taus = stacked(traces, "x"), stacked(traces, "scales"), taus[: len(traces)]
         x, losses = plain.copy(), np.zeros(len(taus))
+        lost = self._lost_skew(residuals, groups)
+        intercept = self.effects.padded(self.design.intercept * self.standard.lengths)
         for i, tau in enumerate(taus):
             x[:, :, i] = self._calibrated(plain[:, :, i], scales[:, :, i], tau, rates[i])
-            x[:, :, i] += self._level(x[:, :, i].mean((0, 1)), groups, tau)
+            # The skew is put back as by Cornish and Fisher, and is known to about half its size.
+            skew = lost * (ndtri(tau) ** 2 - 1) * runs.random.normal(1, 0.5, (*x.shape[:2], 1))
+            x[:, :, i] += intercept * (self._level(x[:, :, i].mean((0, 1)), groups, tau) + skew)
             errors = self.y - self.matrix @ plain[:, :, i].mean((0, 1))
             losses[i] = self.weights @ (errors * (tau - (errors < 0)))
         ordinary = self.effects.ordinary
@@ -105,15 +112,22 @@ class Mixed:
         return self.effects.with_priors(target)
 
     def _rate(self, residuals: np.ndarray, tau: float) -> float:
-        weights = self.weights.repeat(residuals.shape[1])
+        errors = residuals - self._quantile(residuals, tau)
+        loss = np.average((errors * (tau - (errors < 0))).mean(1), weights=self.weights)
         effect = np.average(self.rows.weights**2, weights=self.rows.counts)
-        flat = residuals.ravel()
-        rate = (
-            1 / sparsity_of(flat, weights, tau, self.rows.counts.sum() / effect) / (tau * (1 - tau))
-        )
-        flat = flat - np.quantile(flat, tau, weights=weights, method="inverted_cdf")
-        likeliest = 1 / np.average(flat * (tau - (flat < 0)), weights=weights)
-        return float(f"{min(rate, _SHARPEST * likeliest) / effect:.2g}")  # so a checkpoint knows it
+        return float(f"{1 / loss / effect:.2g}")  # so that a checkpoint knows it again
+
+    def _quantile(self, errors: np.ndarray, tau: float) -> float:
+        """Of (row, draw)."""
+        weights = self.weights.repeat(errors.shape[1])
+        return np.quantile(errors.ravel(), tau, weights=weights, method="inverted_cdf")
+
+    def _lost_skew(self, residuals: np.ndarray, groups: np.ndarray) -> float:
+        """Effects that rest on few rows blur the residuals' skew. This is how much further the mean
+        would lie above the median without that."""
+        blurred = min(groups.var(1).mean() / residuals.var(), 0.25)
+        gap = np.average(residuals.mean(1), weights=self.weights) - self._quantile(residuals, 0.5)
+        return gap * ((1 - blurred) ** -3 - 1)
 
     def _calibrated(self, x: np.ndarray, scales: np.ndarray, tau: float, rate: float) -> np.ndarray:
         flat = x.reshape(-1, x.shape[2])
@@ -146,10 +160,8 @@ class Mixed:
         change = (axes * (stretches - 1)) @ axes.T @ (responses[0] + responses[1]).T / 2
         return x + (white @ change).reshape(x.shape)
 
-    def _level(self, mean: np.ndarray, groups: np.ndarray, tau: float) -> np.ndarray:
+    def _level(self, mean: np.ndarray, groups: np.ndarray, tau: float) -> float:
         """A shift of the intercept. The working law is skewed, so an effect that rests on few rows
-        leans away from the median; the pilot's draws of the `groups` do not."""
+        has a bias at the outer quantiles; the pilot's draws of the `groups` do not."""
         errors = (self.y - self.matrix[:, : self.shared] @ mean[: self.shared])[:, None] - groups
-        weights = self.weights.repeat(groups.shape[1])
-        shift = np.quantile(errors.ravel(), tau, weights=weights, method="inverted_cdf")
-        return self.effects.padded(shift * self.design.intercept * self.standard.lengths)
+        return self._quantile(errors, tau)

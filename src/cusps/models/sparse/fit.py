@@ -100,8 +100,8 @@ class SparseFit(Regression):
         used, draws = np.flatnonzero(self.design.weights), self._some_draws
         rows = np.resize(np.random.default_rng(1).permutation(used), draws.sizes["draw"])
         predictor, y = self._predictor(self.design.fitted, draws), self.design.y
-        blocks = (slice(start, start + 256) for start in range(0, len(rows), 256))
-        return y[rows] - np.hstack([np.diag(predictor(rows[own])[:, own]) for own in blocks])
+        blocks = (slice(start, start + 64) for start in range(0, len(rows), 64))
+        return y[rows] - np.hstack([np.diag(predictor(rows[own], own)) for own in blocks])
 
     def _law(self) -> Likelihood:
         if not isinstance(term := LOSSES[self._loss], Likelihood):

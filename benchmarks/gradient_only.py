@@ -31,7 +31,7 @@ POTENTIALS = {
 }
 KINK = cusps.Potential(grad=lambda x: jnp.sign(x) + x - 1)
 GRADIENTS = {"kinked": KINK, "smooth": cusps.Potential(grad=lambda x: jnp.tanh(2 * x) + x - 1)}
-CHAINS, DRAWS, PIECES = 256, 2**14, 32  # A simulated bias has a standard error of about 0.02%.
+CHAINS, DRAWS, PIECES = 256, 2**14, 8  # A simulated bias has a standard error of about 0.04%.
 
 
 def measured(target, sampler, size):

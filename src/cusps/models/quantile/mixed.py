@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from cusps import terms
 from cusps.data.design import Design
-from cusps.models.check_loss import typical_size
+from cusps.models.check_loss import CheckLoss, typical_size
 from cusps.models.effects import Effects, unknown_scale
 from cusps.models.fit import ModelDraws, make_trace
 from cusps.models.quantile.scores import Rows, power
@@ -88,7 +88,7 @@ class Mixed:
             x[:, :, i] = self._calibrated(plain[:, :, i], scales[:, :, i], tau, rates[i])
             # The skew is put back as by Cornish and Fisher, and is known to about half its size.
             skew = lost * (ndtri(tau) ** 2 - 1) * runs.random.normal(1, 0.5, (*x.shape[:2], 1))
-            x[:, :, i] += intercept * (self._level(x[:, :, i].mean((0, 1)), groups, tau) + skew)
+            x[:, :, i] += self._shift(x[:, :, i].mean((0, 1)), groups, tau) + intercept * skew
             errors = self.y - self.matrix @ plain[:, :, i].mean((0, 1))
             losses[i] = self.weights @ (errors * (tau - (errors < 0)))
         ordinary = self.effects.ordinary
@@ -145,12 +145,14 @@ class Mixed:
         halves = zip(np.array_split(flat, 2), np.array_split(white, 2), strict=True)
         responses = [own.T @ whitened / len(own) for own, whitened in halves]
         first, second = (rate * (self.matrix @ response) for response in responses)
-        middle = (first.T * (tau * (1 - tau) * rows.counts * rows.weights**2)) @ second
+        variances = (scales**2).mean((0, 1))
+        spread = self._score_variance(flat + mean, variances, tau)
+        middle = (first.T * (spread * rows.counts * rows.weights**2)) @ second
         if rows.clusters is not None:
             slopes = tau - (self.y < self.matrix @ mean)
             measured = rows.sums(slopes, first).T @ rows.sums(slopes, second)
             middle += power((measured + measured.T - middle - middle.T) / 2, 1)
-        for span, variance in zip(self.effects.spans, (scales**2).mean((0, 1)), strict=True):
+        for span, variance in zip(self.effects.spans, variances, strict=True):
             middle += responses[0][span].T @ responses[1][span] / variance
         values, axes = np.linalg.eigh((middle + middle.T) / 2)
         most = np.inf if rows.clusters is not None else _STRETCHES[1]
@@ -160,8 +162,26 @@ class Mixed:
         change = (axes * (stretches - 1)) @ axes.T @ (responses[0] + responses[1]).T / 2
         return x + (white @ change).reshape(x.shape)
 
-    def _level(self, mean: np.ndarray, groups: np.ndarray, tau: float) -> float:
-        """A shift of the intercept. The working law is skewed, so an effect that rests on few rows
-        has a bias at the outer quantiles; the pilot's draws of the `groups` do not."""
+    def _score_variance(self, x: np.ndarray, variances: np.ndarray, tau: float) -> float:
+        """Of one row. Where the fit is unsure which side a row is on, it is under tau (1 - tau)."""
+        rows = slice(None, None, len(self.y) // _RESIDUALS + 1)
+        below = (self.y[rows, None] < self.matrix[rows] @ x[:: len(x) // 100 + 1].T).mean(1)
+        pairs = zip(self.effects.spans, variances, strict=True)
+        freedom = self.effects.size - sum(x[:, span].var(0).sum() / own for span, own in pairs)
+        left = max(1 - freedom / self.rows.counts.sum(), 0.1)
+        return min(
+            np.average((tau - below) ** 2, weights=self.weights[rows]) / left, tau * (1 - tau)
+        )
+
+    def _shift(self, mean: np.ndarray, groups: np.ndarray, tau: float) -> np.ndarray:
+        """At an outer quantile, effects that rest on few rows draw the ordinary terms towards the
+        median. So those are fitted again, given the pilot's draws of the `groups`."""
         errors = (self.y - self.matrix[:, : self.shared] @ mean[: self.shared])[:, None] - groups
-        return self._quantile(errors, tau)
+        errors = errors[:, : max(_RESIDUALS // 8 // len(errors), 1)]
+        whole = self.shared < self.effects.size and not self.penalties.any()
+        moved, copies = self.design.intercept | whole, errors.shape[1]
+        X, weights = self.rows.X[:, moved].repeat(copies, 0), self.weights.repeat(copies)
+        shift = np.zeros(len(moved))
+        if moved.any():
+            shift[moved] = CheckLoss(X, errors.ravel(), weights, np.full(len(X), tau)).minimiser()
+        return self.effects.padded(shift)

@@ -137,7 +137,8 @@ class SparseFit(Regression):
         from cusps.report.fits import plot_intervals
 
         sds = pd.Series(self.design.X.std(0), self.design.names)[~self.design.intercept]
-        table = self.summary().reindex(sds.index).mul(sds, axis=0)
+        table = (table := self.summary())[table.index.isin(sds.index)]
+        table = table.mul(sds[table.index].to_numpy(), axis=0)
         title = f"Effect on {self.design.response_name} of one sd of each column"
         return plot_intervals(table, title)
 

@@ -46,7 +46,7 @@ def lasso(
 
     Args:
         penalty: Park and Casella's lambda, on centred columns of unit length. Left out, it is
-            learned under their prior, lambda^2 ~ Gamma(1, 1.78), which is widened for wide tables.
+            learned under their prior, lambda^2 ~ Gamma(1, 1.78).
         loss: "gaussian", "laplace" or "huber"; or "logistic" or "hinge" for two classes.
         groups: True to penalise together the columns of each term, such as a category's; or lists
             of terms that belong together.
@@ -65,11 +65,8 @@ def lasso(
     numbers = _group_numbers(design, groups, penalised)
     problem.standard.name_constants(design)
     with runs:
-        # A checkpoint of format 1 is of the priors of its time.
-        rows, old = np.count_nonzero(problem.weights), runs.of_format_1
-        rate = 1.78 if old else min(1.78, rows / (8 * max(penalised.sum(), 1)))
-        squared = unknown("squared", shape=1, rate=rate) if penalty is None else penalty**2
-        held = problem.loss in LABELLED and not old
+        squared = unknown("squared", shape=1, rate=1.78) if penalty is None else penalty**2
+        held = problem.loss in LABELLED and not runs.of_format_1  # That release had no such prior.
         vague = np.where(
             design.intercept, _VAGUE, _CLASS_SD**-2 if held else _VAGUE * (1 - penalised)
         )

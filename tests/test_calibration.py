@@ -186,6 +186,7 @@ def worst_error(name, fits):
 
 
 ONLY_LONG = (
+    "GradientHMC",
     "horseshoe",
     "MALA",
     "MYULA",

@@ -287,7 +287,7 @@ def test_nothing_unseen_passes(term, new, message):
         ("y ~ x + typo", "'2024-02-30'.*write C"),
         ("y ~ x + nothing", "'nothing' is empty"),
         ("y ~ stop", "differ only in"),
-        ("y ~ x | z", "single part"),
+        ("y ~ x | z", "only in a group effect"),
         ("y ~ x +", "cannot read the formula"),
         ("y ~ I(9**9**9 * x)", "cannot compute"),
     ],
@@ -334,14 +334,14 @@ def test_a_response_without_a_jacobian_is_named(response):
         fit_of(Design(f"{response} ~ z", DATA)).log_likelihood()
 
 
-def test_the_log_likelihood_is_of_the_datas_own_response(monkeypatch):
+def test_the_log_likelihood_is_of_the_datas_own_response():
     fit = fit_of(Design("log(y) ~ x", DATA))
     centre = fit.design.X @ fit.trace.posterior["coefficients"].values[0, 0]
     expected = stats.lognorm.logpdf(DATA.y, 2.0, scale=np.exp(centre))
     np.testing.assert_allclose(fit.log_likelihood().log_likelihood["y"][0, 0], expected)
     classes = fit_of(Design("I(y > 1) ~ x", DATA), "logistic")
     assert classes.log_likelihood().log_likelihood["y"].max() < 0
-    monkeypatch.setattr(LassoFit, "_multiplicity", DATA.g.to_numpy())
+    fit = fit_of(Design("log(y) ~ x", DATA, {"counts": DATA.g}))
     np.testing.assert_allclose(fit.log_likelihood().log_likelihood["y"][0, 0], DATA.g * expected)
 
 

@@ -158,7 +158,8 @@ def test_a_logistic_lasso_with_every_kind_of_effect_against_pymc():
     assert_mean(own, peer["scales"].mean(["chain", "draw"]).values, 3 * error)
 
 
-def test_quantile_curves_follow_a_dip_and_fan_out():
+@pytest.mark.parametrize("taus", [[0.5, 0.8], slow([0.1, 0.5, 0.9])])
+def test_quantile_curves_follow_a_dip_and_fan_out(taus):
     random = np.random.default_rng(0)
     x, g = random.uniform(0, 1, 400).round(2), random.choice(["a", "b"], 400)
     table = pd.DataFrame({"x": x, "g": g})
@@ -169,20 +170,20 @@ def test_quantile_curves_follow_a_dip_and_fan_out():
 
     table["y"] = quantile(table, random.random(400))
     table.loc[table.y.idxmax(), "y"] = 1e9
-    fit = cusps.quantile_regression("y ~ s(x, by=g)", table, [0.1, 0.5, 0.9], ess=300, seed=0)
+    fit = cusps.quantile_regression("y ~ s(x, by=g)", table, taus, ess=100, seed=0)
     found = fit.predict()
-    truth = np.column_stack([quantile(table, tau) for tau in (0.1, 0.5, 0.9)])
+    truth = np.column_stack([quantile(table, tau) for tau in taus])
     assert ((found["lower"] < truth) & (truth < found["upper"])).to_numpy().mean() > 0.88
     assert np.sqrt(((found["mean"] - truth) ** 2).to_numpy().mean()) < 0.55
     under = (found["mean"].to_numpy() > table[["y"]].to_numpy()).mean(0)
-    np.testing.assert_allclose(under, [0.1, 0.5, 0.9], atol=0.02)
+    np.testing.assert_allclose(under, taus, atol=0.02)
     assert [axes.get_title() for axes in fit.plot().axes] == ["at g = a", "at g = b"]
     assert len(fit.plot("x", at={"g": "b"}).axes[0].lines[0].get_xdata()) == (g == "b").sum()
-    assert f"{under[0]:.1%} at 0.1" in fit.figures()[1][0]
+    assert f"{under[0]:.1%} at {taus[0]}" in fit.figures()[1][0]
     with pytest.raises(ValueError, match=r"tau=\[0.025, 0.975\]"):
         fit.predict(observation=True)
     with pytest.raises(ValueError, match="not joint across tau"):
-        fit.contrast(0.9, 0.1)
+        fit.contrast(*taus[:2])
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_the_law_against_importance_sampling(rows, columns, grouped):
 def test_other_losses_and_weights_against_quadrature(loss):
     random = np.random.default_rng(1)
     x, w = random.normal(size=16), random.uniform(0.2, 3, 16)
-    y = x + random.logistic(size=16)
+    y = 3 * x + random.logistic(size=16)  # With no effect, a wrong pull would not show.
     table, w = pd.DataFrame({"x": x, "y": y if loss == "laplace" else y > 0, "w": w}), w / w.mean()
     fit = cusps.horseshoe("y ~ 0 + x", table, loss=loss, weights="w", ess=5000, seed=0)
     unit = np.average(abs(y), weights=w) if loss == "laplace" else 1.0

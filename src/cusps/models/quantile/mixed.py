@@ -132,15 +132,12 @@ class Mixed:
     def _calibrated(self, x: np.ndarray, scales: np.ndarray, tau: float, rate: float) -> np.ndarray:
         flat = x.reshape(-1, x.shape[2])
         mean, rows = flat.mean(0), self.rows
-        if len(flat) < 20 * self.shared:  # Too few draws to measure a covariance.
+        if len(flat) < 32:  # No such run has converged.
             return x
-        flat = flat - mean
-        sds = flat[:, : self.shared].std(0)
-        white = (
-            flat[:, : self.shared]
-            / sds
-            @ power(np.atleast_2d(np.corrcoef(flat[:, : self.shared].T)), -0.5)
-        )
+        flat, measurable = flat - mean, len(flat) >= 20 * self.shared
+        white = flat[:, : self.shared] / flat[:, : self.shared].std(0)
+        if measurable:
+            white = white @ power(white.T @ white / len(white), -0.5)
         # The two halves' errors are independent, so they do not add up over thousands of groups.
         halves = zip(np.array_split(flat, 2), np.array_split(white, 2), strict=True)
         responses = [own.T @ whitened / len(own) for own, whitened in halves]
@@ -154,6 +151,8 @@ class Mixed:
             middle += power((measured + measured.T - middle - middle.T) / 2, 1)
         for span, variance in zip(self.effects.spans, variances, strict=True):
             middle += responses[0][span].T @ responses[1][span] / variance
+        if not measurable:  # With so many terms, one factor serves for all.
+            return mean + max(np.median(np.diag(middle)), 1) ** 0.5 * flat.reshape(x.shape)
         values, axes = np.linalg.eigh((middle + middle.T) / 2)
         most = np.inf if rows.clusters is not None else _STRETCHES[1]
         stretches = np.clip(

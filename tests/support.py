@@ -11,9 +11,9 @@ KINK_MEAN, KINK_VARIANCE, KINK_POSITIVE = 0.503223, 0.558957, 0.748389
 ERRORS = 4.5  # standard errors; a right sampler exceeds them about once in 100,000 comparisons
 
 
-def slow(*values, **options):
+def slow(*values):
     """A longer or a further case of a test, for `pytest -m slow`."""
-    return pytest.param(*values, marks=pytest.mark.slow, **options)
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def kink():

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes
@@ -38,4 +40,4 @@ def test_the_classifier_on_a_real_table():
     X, y = load_breast_cancer(return_X_y=True)
     y = np.array(["malignant", "benign"])[y]
     fitted = HorseshoeClassifier(ess=100, random_state=0).fit(X[::5, :8], y[::5])
-    assert fitted.score(X[:, :8], y) > 0.9
+    assert pickle.loads(pickle.dumps(fitted)).score(X[:, :8], y) > 0.9

@@ -134,3 +134,11 @@ def test_a_tiny_gram_matrix_is_not_taken_for_diagonal():
 def fitted(target):
     posterior = bind(target)
     return fit_gaussian(posterior.parts, posterior.hyper, posterior.size, lambda: True)
+
+
+def test_a_diagonal_frame_becomes_dense_where_coordinates_are_correlated():
+    """Along their sum, 70 coordinates are a hundred times narrower."""
+    target = cusps.Potential(lambda x: (x @ x + 9999 * x.sum() ** 2 / 70) / 2)
+    trace = cusps.sample(target, init=np.zeros(70), seed=0)
+    assert trace.attrs["leapfrog_steps"] < 10
+    assert_moments(draws_of(trace).sum(2), 0.0, 70 / 10_000)

@@ -115,7 +115,9 @@ class Design:
         self.response_name = formula.response_name
         self._keys = _keys(formula.factors)
         columns = {str(name): column for name, column in table.items()}
-        values = {self._keys[id(f)]: f.evaluate(columns) for f in formula.factors if f.columns}
+        values = {
+            self._keys[_identity(f)]: f.evaluate(columns) for f in formula.factors if f.columns
+        }
         self._seen = {k: v for k, value in values.items() if (v := _levels(value)) is not None}
         self._require_room(values)
         terms = formula.terms
@@ -142,7 +144,9 @@ class Design:
         for key, levels in self._seen.items():
             require_few_levels(f"category {key!r}", len(levels), "levels")
             widths[key] = len(levels)
-        terms = [[self._keys[id(f)] for f in term if f.columns] for term in self.formula.terms]
+        terms = [
+            [self._keys[_identity(f)] for f in term if f.columns] for term in self.formula.terms
+        ]
         # Two lower bounds: a category loses at most one level, and only to another term.
         total = sum(math.prod(widths[k] - (k in self._seen) for k in term) for term in terms)
         widest = max(terms, key=lambda term: math.prod(map(widths.__getitem__, term)), default=[])
@@ -152,7 +156,7 @@ class Design:
     def _for_formulaic(self, terms: list[Term]) -> Any:
         def factor(expression: Expression) -> Factor:
             method = "lookup" if expression.columns else "literal"
-            return Factor(self._keys[id(expression)], eval_method=method)
+            return Factor(self._keys[_identity(expression)], eval_method=method)
 
         return formulaic.SimpleFormula([FormulaicTerm(map(factor, term)) for term in terms])
 
@@ -240,7 +244,9 @@ class Design:
         return Predictors(X, data.index, matrices, cast(list[np.ndarray], novel))
 
     def _values(self, columns: dict[str, pd.Series]) -> dict[str, Any]:
-        factors = {self._keys[id(f)]: f for term in self.formula.terms for f in term if f.columns}
+        factors = {
+            self._keys[_identity(f)]: f for term in self.formula.terms for f in term if f.columns
+        }
         values = {key: factor.evaluate(columns) for key, factor in factors.items()}
         for key, value in values.items():
             if (levels := _levels(value)) is not None and (
@@ -285,7 +291,12 @@ def _select(column: pd.Series, rows: np.ndarray) -> pd.Series:
     return pd.Series(column.array[rows], name=column.name, copy=False)
 
 
-def _keys(factors: list[Expression]) -> dict[int, str]:
+def _identity(factor: Expression) -> tuple[str, bool]:
+    """Unlike its `id`, this survives a copy."""
+    return factor.label, bool(factor.columns)
+
+
+def _keys(factors: list[Expression]) -> dict[tuple[str, bool], str]:
     """formulaic knows a factor by its text, so the intercept's 1 must not be a column's name."""
     taken = {factor.label for factor in factors if factor.columns}
     keys = {}
@@ -293,7 +304,7 @@ def _keys(factors: list[Expression]) -> dict[int, str]:
         key = factor.label
         while not factor.columns and key in taken:
             key += " "
-        keys[id(factor)] = key
+        keys[_identity(factor)] = key
     return keys
 
 

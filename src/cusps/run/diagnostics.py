@@ -70,7 +70,8 @@ def diagnose(x: np.ndarray, wanted: float, clock: Clock, final: bool = True) -> 
 def is_settling(x: np.ndarray) -> bool:
     """Whether the run began far outside where it ended. Ranks hide that, yet it spoils means.
 
-    Among thousands of heavy tails some are that far out in any draw, so no later one may have more.
+    Among thousands of heavy tails some are that far out in any draw, so none of the second quarter
+    may have more.
     """
     if (half := x.shape[1] // 2) < 4:
         return False
@@ -79,7 +80,8 @@ def is_settling(x: np.ndarray) -> bool:
     def outside(draw: int) -> int:
         return int((np.abs(x[:, draw] - (low + high) / 2) > 1.5 * (high - low)).sum())
 
-    return (first := outside(0)) > 0 and first >= max(map(outside, range(1, half, half // 128 + 1)))
+    later = range(half // 2, half, half // 256 + 1)
+    return (first := outside(0)) > 0 and first >= max(map(outside, later))
 
 
 def measure_each(coordinates: list[np.ndarray]) -> list[tuple[float, float]]:

@@ -71,10 +71,9 @@ class Regression(TableFit):
         from cusps.report.fits import plot_curves
 
         design, at = self.design, dict(at or {})
-        names = [name for name in design.formula.columns if name not in design.formula.labels]
-        numeric = [name for name in names if not design.is_category(name)]
+        names, numeric = self._plottable
         if x is None:
-            x, own = self._main_columns(names, numeric)
+            x, own = self._main_columns()
             by = by or (own if own not in at else None)
         if x is None and not (by or at):
             return self._stamped(self._plot_terms())
@@ -107,12 +106,20 @@ class Regression(TableFit):
             panels[title and f"at {title}"] = table[x][own_rows], self._observed[own_rows], bands
         return self._stamped(plot_curves(panels, x, design.response_name, self.title))
 
-    def _main_columns(self, names: list[str], numeric: list[str]) -> tuple[str | None, str | None]:
+    @property
+    def _plottable(self) -> tuple[list[str], list[str]]:
+        """The columns that do more than mark groups, and those of them that hold numbers."""
+        formula = self.design.formula
+        names = [name for name in formula.columns if name not in formula.labels]
+        return names, [name for name in names if not self.design.is_category(name)]
+
+    def _main_columns(self) -> tuple[str | None, str | None]:
         """The x and `by` that the formula suggests."""
         for smooth in self.design.formula.smoothed:
             by = smooth.by.columns[0] if smooth.by else None
             few = by and self.design.table[by].nunique() <= _MOST_PANELS
             return smooth.x.columns[0], by if few else None
+        names, numeric = self._plottable
         return numeric[0] if len(names) == len(numeric) == 1 else None, None
 
     def figures(self) -> list[tuple[str, "Figure"]]:
@@ -124,10 +131,7 @@ class Regression(TableFit):
             "Each line is the fit against one column, with the others held fixed. Its band shows "
             "how well the line is known, not how far new rows will scatter."
         )
-        names = [
-            name for name in self.design.formula.columns if name not in self.design.formula.labels
-        ]
-        x, _ = self._main_columns(names, [n for n in names if not self.design.is_category(n)])
+        x, _ = self._main_columns()
         words, check = self._check()
         return [(curves if x else terms, self.plot()), (words, self._stamped(check))]
 

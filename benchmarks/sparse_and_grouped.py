@@ -38,7 +38,7 @@ def peer(model, names, draws):
     posterior = nutpie.sample(compiled, draws=draws, tune=300, **options).posterior
     seconds = time.perf_counter() - began
     x = np.dstack([posterior[name].values.reshape(CORES, draws, -1) for name in names])
-    ess, r_hat = np.transpose([measure(x[..., j]) for j in range(x.shape[2])])
+    ess, r_hat = measure(x).T
     return ess.min() / seconds, r_hat.max()
 
 

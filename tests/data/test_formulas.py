@@ -341,8 +341,18 @@ def test_the_log_likelihood_is_of_the_datas_own_response():
     np.testing.assert_allclose(fit.log_likelihood().log_likelihood["y"][0, 0], expected)
     classes = fit_of(Design("I(y > 1) ~ x", DATA), "logistic")
     assert classes.log_likelihood().log_likelihood["y"].max() < 0
-    fit = fit_of(Design("log(y) ~ x", DATA, {"counts": DATA.g}))
-    np.testing.assert_allclose(fit.log_likelihood().log_likelihood["y"][0, 0], DATA.g * expected)
+    weighted = Design("log(y) ~ x", DATA, {"weights": DATA.g})
+    weights = DATA.g / DATA.g[DATA.g > 0].mean()
+    expected = stats.lognorm.logpdf(
+        DATA.y, 2 / np.where(weights, weights, 1) ** 0.5, scale=np.exp(centre)
+    )
+    found = fit_of(weighted).log_likelihood().log_likelihood["y"][0, 0]
+    np.testing.assert_allclose(found, expected * (weights > 0))
+    plain, found = (
+        fit_of(design, "huber").log_likelihood().log_likelihood["y"][0, 0]
+        for design in (fit.design, weighted)
+    )
+    np.testing.assert_allclose(found, weights * plain)
 
 
 def test_remarks_and_a_problem_are_shown(monkeypatch):

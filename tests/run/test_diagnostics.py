@@ -3,6 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import signal
 
 from cusps.chains.context import Clock
 from cusps.run.diagnostics import diagnose, is_settling
@@ -16,9 +17,15 @@ def noise(*shape):
     return np.random.default_rng(0).normal(size=shape)
 
 
-@given(seed=st.integers(0, 10**6))
-def test_agrees_with_arviz_also_on_ties(seed):
-    x = np.random.default_rng(seed).standard_t(3, size=(4, 200)).cumsum(1).round()
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([8, 10, 200]),
+    st.floats(-0.9, 1),
+    st.sampled_from([1, 12]),
+)
+def test_agrees_with_arviz_also_on_ties(seed, draws, memory, digits):
+    x = np.random.default_rng(seed).standard_t(3, size=(4, draws))
+    x = signal.lfilter([1], [1, -memory], x).round(digits)
     verdict = judge(x[..., None])
     tail = array_stats.ess(x, method="tail", prob=(0.05, 0.95))
     assert verdict.ess == pytest.approx(min(array_stats.ess(x), tail))
@@ -50,3 +57,14 @@ def test_a_short_wild_start_fails():
     assert not is_settling(x)
     x[:, :2] += 1e4
     assert is_settling(x)
+
+
+def test_a_start_that_first_drifts_further_out_is_still_settling():
+    x = noise(4, 400, 3)
+    x[0, :3], x[1, 1:3] = 50, 50
+    assert is_settling(x)
+
+
+def test_thousands_of_heavy_tails_seldom_pass_for_a_start():
+    runs = (np.random.default_rng(seed).standard_cauchy((4, 400, 2000)) for seed in range(10))
+    assert sum(map(is_settling, runs)) <= 1

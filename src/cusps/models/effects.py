@@ -10,6 +10,7 @@ from cusps import terms
 from cusps.data.design import Design
 from cusps.data.effects import Effect
 from cusps.models.fit import ModelDraws, variable_of
+from cusps.models.runs import drawn
 from cusps.terms.target import Target
 from cusps.terms.unknown import Weight, unknown
 from cusps.types import Coords, Entries
@@ -29,6 +30,7 @@ class Effects:
         ends = np.cumsum([X.shape[1], *(block.shape[1] for block in blocks)])
         self.ordinary, self.size = X.shape[1], int(ends[-1])
         self.spans = [slice(*pair) for pair in pairwise(ends)]
+        self._scales = [unknown_scale(f"scale_{number}") for number in range(len(blocks))]
         self.matrix: Entries = X
         if blocks:
             self.matrix = scipy.sparse.hstack([scipy.sparse.csr_array(X), *blocks], "csr")
@@ -43,15 +45,15 @@ class Effects:
         return np.pad(values, (0, self.size - self.ordinary))
 
     def with_priors(self, target: Target) -> Target:
-        for number, span in enumerate(self.spans):
+        for scale, span in zip(self._scales, self.spans, strict=True):
             own = np.zeros(self.size)
             own[span] = 1
-            target += terms.Quadratic(weight=own * unknown_scale(f"scale_{number}") ** -2)
+            target += terms.Quadratic(weight=own * scale**-2)
         return target
 
     def scales(self, trace: xr.DataTree) -> np.ndarray:
         """(chain, draw, effect), from a run of such a target."""
-        return np.dstack([np.asarray(trace[f"posterior/scale_{n}"]) ** 2 for n in range(len(self))])
+        return np.dstack([drawn(scale, trace) for scale in self._scales])
 
     def variables(self, x: np.ndarray, scales: np.ndarray, *axes: str) -> ModelDraws:
         """Both are in the response's units, and have these `axes` before their last."""

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from cusps.accuracy.ranks import sorted_quantiles
 from cusps.chains.threads import in_parallel
 from cusps.data.effects import Effect
 from cusps.data.storage import FORMAT_VERSION, write_fit
 from cusps.report.text import as_text
-from cusps.run.diagnostics import measure_each, sorted_quantiles
+from cusps.run.diagnostics import measure
 from cusps.types import Attrs, Coords
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ def describe(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
     table.insert(1, "sd", draws.std((1, 2)))
     table[["ess", "r_hat"]] = np.nan
     if draws.shape[2] >= 8:
-        table[["ess", "r_hat"]] = measure_each(list(draws))
+        table[["ess", "r_hat"]] = measure(np.moveaxis(draws, 0, 2))
         table.loc[table["sd"].to_numpy() == 0, ["ess", "r_hat"]] = np.nan  # of what is fixed
     return table
 

@@ -195,5 +195,10 @@ class Regression(TableFit):
         values = self._pointwise()
         if "positive" not in self.trace.attrs:  # A class has a probability, which no scale alters.
             values += self.design.log_jacobian
-        values *= self.design.weights * self.design.amounts("counts")
+        values *= self._multiplicity
         return values
+
+    @property
+    def _multiplicity(self) -> np.ndarray:
+        """How many times each row counts in the likelihood."""
+        return self.design.weights * self.design.amounts("counts")

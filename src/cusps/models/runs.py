@@ -1,6 +1,7 @@
 """The runs of one model, which share a seed, a deadline, a checkpoint and a cluster."""
 
 import itertools
+import math
 import os
 import warnings
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from cusps.run.options import Options, Run, Use, open_run
 from cusps.run.result import Result
 from cusps.run.sample import drive
 from cusps.terms.target import Target
+from cusps.terms.unknown import Weight
 from cusps.tuning.base import Sampler
 from cusps.types import Attrs, GoingOn, Shape
 
@@ -212,3 +214,11 @@ def stacked(traces: list[xr.DataTree], name: str) -> np.ndarray:
     arrays = [np.asarray(trace["posterior"][name]) for trace in traces]
     length = max(array.shape[1] for array in arrays)
     return np.stack([a[:, np.arange(length) * a.shape[1] // length] for a in arrays], 2)
+
+
+def drawn(weight: Weight | float, run: xr.DataTree) -> np.ndarray:
+    """Its value in each draw."""
+    if not isinstance(weight, Weight):
+        return np.asarray(weight)
+    powers = (np.asarray(run[f"posterior/{prior.name}"]) ** power for prior, power in weight.powers)
+    return math.prod(powers, start=np.asarray(weight.factor))

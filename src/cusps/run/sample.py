@@ -5,7 +5,6 @@ import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -22,7 +21,7 @@ from cusps.run.collect import INTERRUPTED, Collector, out_of_time
 from cusps.run.judge import Judge
 from cusps.run.kept import KeptDraws
 from cusps.run.options import DEFAULT_ESS, Options, Run, open_run
-from cusps.run.plan import FIRST_LOOK, Plan, make_plan, room_for_draws
+from cusps.run.plan import Plan, make_plan, room_for_draws
 from cusps.run.progress import Progress
 from cusps.run.result import Result, make_result, of_verdict
 from cusps.run.variables import Variables
@@ -120,7 +119,7 @@ def drive(target: Target, run: Run) -> Result:
                 from cusps.chains.cluster import Cluster
 
                 cluster = stack.enter_context(closing(Cluster(options.executor)))
-            prepare = cache(lambda: _prepare(variables, plan))
+            prepare = cache(lambda: variables.rehearse(plan.spill))
             journal = checkpoint.journal("warm-up") if checkpoint else None
             context = Context(random, run.clock, bar.advance, prepare, journal, cluster)
             warmup = Warmup(posterior, context, plan.chains, options.warmup, plan.draws, run.ess)
@@ -134,12 +133,6 @@ def drive(target: Target, run: Run) -> Result:
         return make_result(
             Findings(fault=checkpoint.fault if checkpoint else None) + findings, judge, checkpoint
         )
-
-
-def _prepare(variables: Variables, plan: Plan) -> None:
-    variables.rehearse(plan.spill)
-    if not plan.keep or plan.keep >= FIRST_LOOK:  # or else the running summary gives the verdict
-        import_module("arviz_stats.base")
 
 
 def _sample(

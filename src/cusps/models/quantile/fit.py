@@ -126,7 +126,7 @@ class QuantileFit(Regression):
         from cusps.report.fits import plot_shares
 
         curves, y = self._sorted(self.design.fitted)["mean"], self.design.y
-        weights = self.design.weights * self.design.amounts("counts")
+        weights = self._multiplicity
         under = {tau: y < curves[tau].to_numpy() for tau in self._posterior["tau"].values}
         shares = ", ".join(
             f"{np.average(a, weights=weights):.1%} at {t:g}" for t, a in under.items()

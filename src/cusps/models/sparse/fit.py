@@ -110,7 +110,15 @@ class SparseFit(Regression):
 
     @property
     def _sigma(self) -> np.ndarray:
-        return np.asarray(self._posterior.get("sigma", self.trace.attrs.get("sigma")))[..., None]
+        """(chain, draw, row). Where the loss is a scale family, a weight is a precision."""
+        sigma = np.asarray(self._posterior.get("sigma", self.trace.attrs.get("sigma")))[..., None]
+        degree, weights = LOSSES[self._loss].degree, self.design.weights
+        return sigma * np.where(weights > 0, weights, 1) ** (-1 / degree) if degree else sigma
+
+    @property
+    def _multiplicity(self) -> np.ndarray:
+        found = super()._multiplicity
+        return 1.0 * (found > 0) if LOSSES[self._loss].degree else found
 
     def _pointwise(self) -> np.ndarray:
         term, fitted = self._law(), self._fitted_draws(self._posterior)

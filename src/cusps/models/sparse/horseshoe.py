@@ -11,9 +11,9 @@ from cusps import terms
 from cusps.data.columns import Table
 from cusps.data.size import require_room
 from cusps.models.effects import unknown_scale
-from cusps.models.runs import ModelOptions, Runs
+from cusps.models.runs import ModelOptions, Runs, drawn
 from cusps.models.sparse.fit import LABELLED, HorseshoeFit
-from cusps.models.sparse.problem import Problem, drawn
+from cusps.models.sparse.problem import Problem
 from cusps.terms.horseshoe import Horseshoe
 from cusps.terms.target import Target
 from cusps.terms.unknown import Weight, unknown

@@ -13,9 +13,9 @@ from cusps.data.columns import Table
 from cusps.data.design import Design
 from cusps.geometry.frame import LowRankFrame
 from cusps.models.fit import ModelDraws
-from cusps.models.runs import ModelOptions, Runs
+from cusps.models.runs import ModelOptions, Runs, drawn
 from cusps.models.sparse.fit import LABELLED, LassoFit
-from cusps.models.sparse.problem import Problem, drawn
+from cusps.models.sparse.problem import Problem
 from cusps.posterior import bind
 from cusps.terms.capabilities import Convex, Kinked
 from cusps.terms.target import Target

@@ -14,7 +14,7 @@ from cusps.data.columns import Table
 from cusps.data.design import Design
 from cusps.models.effects import Effects
 from cusps.models.fit import ModelDraws, make_trace
-from cusps.models.runs import Job, Runs
+from cusps.models.runs import Job, Runs, drawn
 from cusps.models.sparse.fit import HUBER, LABELLED, LOSSES, labels
 from cusps.models.standard import StandardUnits
 from cusps.models.wild import WildRows, find_wild, wild_about
@@ -135,11 +135,3 @@ class Problem:
         if effects:
             variables |= effects.variables(scale * x, scale * effects.scales(run))
         return make_trace(variables, {"term": self.design.names, **effects.coords}, attrs)
-
-
-def drawn(weight: Weight | float, run: xr.DataTree) -> np.ndarray:
-    """Its value in each draw."""
-    if not isinstance(weight, Weight):
-        return np.asarray(weight)
-    powers = (np.asarray(run[f"posterior/{prior.name}"]) ** power for prior, power in weight.powers)
-    return math.prod(powers, start=np.asarray(weight.factor))

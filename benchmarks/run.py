@@ -106,7 +106,14 @@ def langevin():
 
 
 MODULES = "gradient-only posteriordb large-models images hard-geometry long-runs choice interfaces"
-SECTIONS = ["langevin", *MODULES.split(), "quantile-coverage", "sparse-and-grouped", "cores"]
+SECTIONS = [
+    "langevin",
+    *MODULES.split(),
+    "quantile-coverage",
+    "trends",
+    "sparse-and-grouped",
+    "cores",
+]
 if "CUSPS_DATA" not in os.environ:
     SECTIONS.remove("posteriordb")
 

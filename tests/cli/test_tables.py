@@ -5,7 +5,7 @@ import pytest
 import cusps
 from cusps.data import tables
 from cusps.data.design import Design
-from cusps.models.trend.fit import positions_of
+from cusps.models.trend.places import positions_of
 
 CLEAN = pd.DataFrame(
     {"air flow": [1.5, 2.25, 3.0], "kind": ["a", "None", "b"], "y": [1, 2, 3]}, [1, 2, 3]

@@ -12,7 +12,7 @@ from scipy import stats
 
 import cusps
 from cusps.data.packing import store_table
-from cusps.models.trend.fit import positions_of
+from cusps.models.trend.places import positions_of
 
 RANDOM = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RANDOM.normal(size=90), "cost in $ / $": RANDOM.uniform(1, 2, 90)})

@@ -6,7 +6,7 @@ from support import assert_moments
 
 import cusps
 from cusps import terms, trend_filter
-from cusps.models.trend.fit import differences
+from cusps.models.trend.places import differences
 
 
 def test_the_nile_drops_in_1899():

@@ -12,7 +12,7 @@ from cusps import HMC, Gibbs, terms, unknown
 from cusps.geometry import solves
 from cusps.geometry.arrow import Arrow
 from cusps.geometry.solves import Banded, Tall, Wide, band_layout
-from cusps.models.trend.fit import differences
+from cusps.models.trend.places import differences
 from cusps.terms.logistic import polya_gamma
 
 

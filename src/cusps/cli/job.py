@@ -41,6 +41,7 @@ class Answer:
     fit: Fit
     summary: pd.DataFrame
     files: dict[str, Callable[[Path], object]] = field(default_factory=dict)  # name: its writer
+    shown: list[tuple[str, pd.DataFrame]] = field(default_factory=list)  # more tables, with titles
 
 
 def _shared(
@@ -184,7 +185,8 @@ class _Job:
         fit, summary = answer.fit, answer.summary
         for note in notes:
             print(f"Warning: {note}", file=sys.stderr)
-        print(fit.title, as_text(summary), *fit.remarks, fit.verdict, sep="\n\n")
+        remarks = [*fit.remarks, *(f"{title}:\n{as_text(table)}" for title, table in answer.shown)]
+        print(fit.title, as_text(summary), *remarks, fit.verdict, sep="\n\n")
         if out:
             from cusps.report.page import page
 
@@ -192,7 +194,7 @@ class _Job:
             tables.write(summary, out / "summary.csv")
             for name, write in answer.files.items():
                 write(out / name)
-            report = page(fit.title, [fit.verdict, *fit.remarks, *notes], summary, fit.figures())
+            report = page(fit.title, [fit.verdict, *remarks, *notes], summary, fit.figures())
             (out / "report.html").write_text(report, encoding="utf-8")
             print(f"Saved {', '.join([*_FILES, *answer.files])} in {out}")
 

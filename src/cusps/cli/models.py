@@ -1,6 +1,7 @@
 """`cusps quantile`, `lasso`, `horseshoe`, `trend` and `predict`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -122,7 +123,7 @@ def horseshoe(
     return Answer(fit, fit.summary())
 
 
-@fitting()
+@fitting("changes.csv", "outliers.csv", "forecast.csv")
 def trend(
     options: ModelOptions,
     data: Data,
@@ -130,27 +131,57 @@ def trend(
     x: Annotated[
         str | None, typer.Option("--x", help="A column of numbers or dates. By default, the row.")
     ] = None,
-    order: Annotated[int, typer.Option(help="0 for steps, 1 for lines, 2 for parabolas.")] = 1,
+    order: Annotated[
+        int, typer.Option(help="0 for a level, 1 for a slope too, 2 for a curvature.")
+    ] = 1,
+    period: Annotated[
+        list[float] | None, typer.Option(help="A season's length in steps, such as 12; repeatable.")
+    ] = None,
+    regressor: Annotated[
+        list[str] | None, typer.Option(help="A further column, such as holidays; repeatable.")
+    ] = None,
+    ahead: Annotated[int | None, typer.Option(min=1, help="Forecast so many new values.")] = None,
     change: Annotated[
         float | None, typer.Option(help="Also give the probability of a change larger than this.")
     ] = None,
     monotone: Annotated[str | None, typer.Option(help="increasing or decreasing.")] = None,
 ) -> Answer:
-    """Trend filtering of one or several series."""
+    """The trend of one or several series, with its changes, outliers and forecast."""
     from cusps.data.columns import require_column
-    from cusps.data.tables import read
+    from cusps.data.tables import read, write
 
     if change is not None and not change > 0:
         raise ValueError(f"--change must be positive, not {change:g}")
-    table = read(data, names := [*columns, *([x] if x else [])])
+    if ahead and regressor:
+        raise ValueError(
+            "--ahead cannot know the regressors; give their future rows to `cusps predict`"
+        )
+    table = read(data, names := [*columns, *([x] if x else []), *(regressor or ())])
     for name in names:
         require_column(name, table.columns)
     if not x and table.attrs["empty_rows"]:
         raise ValueError("the file has empty rows, which may or may not be gaps; name --x")
-    y = table[columns if len(columns) > 1 else columns[0]]
-    fit = cusps.trend_filter(y, table[x] if x else None, order, monotone=monotone, **options)
+    y, others = (
+        table[columns if len(columns) > 1 else columns[0]],
+        table[regressor] if regressor else None,
+    )
+    fit = cusps.trend_filter(
+        y,
+        table[x] if x else None,
+        order,
+        period=period,
+        regressors=others,
+        monotone=monotone,
+        **options,
+    )
     more = {"change_probability": fit.change_probability(change)} if change else {}
-    return Answer(fit, fit.summary().assign(**more))
+    lists = {"changes": fit.changes(), "outliers": fit.outliers()} if "changes" in fit.trace else {}
+    shown = []
+    if ahead:
+        lists["forecast"] = fit.predict(fit.ahead(ahead), observation=True)
+        shown.append(("Forecast of new values", lists["forecast"]))
+    files = {f"{name}.csv": partial(write, own) for name, own in lists.items()}
+    return Answer(fit, fit.summary().assign(**more), {**files}, shown)
 
 
 def predict(
@@ -174,13 +205,12 @@ def predict(
     claim(out, ["predictions.csv"], overwrite)
     model = cusps.load(fit / "fit.nc" if fit.is_dir() else fit)
     if isinstance(model, TrendFit):
-        if observation:
-            raise ValueError("--observation is for the lasso and the horseshoe")
         if x is None:
             raise ValueError("name the column of x with --x")
         table = tables.read(data, [x])
         require_column(x, table.columns)
-        result = model.predict(table[x])
+        others = table if "regressors" in model.trace else None
+        result = model.predict(table[x], regressors=others, observation=observation)
     elif isinstance(model, Regression):
         fitted, names = model.design.table, model.design.formula.columns
         texts = {name for name in names if fitted[name].dtype.kind == "O"}

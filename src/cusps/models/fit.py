@@ -124,26 +124,34 @@ def make_trace(variables: ModelDraws, coords: Coords, attrs: Attrs) -> xr.DataTr
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "posterior": posterior})
 
 
-def describe(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    """The summary of each quantity in (chain, draw, ...)."""
-    draws = np.moveaxis(draws.reshape(*draws.shape[:2], -1), 2, 0)
-    table = intervals(lambda rows: draws[rows].copy(), len(draws)).set_axis(index)
-    table.insert(1, "sd", draws.std((1, 2)))
+def describe(
+    draws: np.ndarray, index: pd.Index, measures: np.ndarray | float = np.nan
+) -> pd.DataFrame:
+    """The summary of each quantity in (chain, draw, ...), whose `measure` may be known."""
+    draws = draws.reshape(*draws.shape[:2], -1)
+    flat = draws.reshape(-1, draws.shape[2])
+    # Two copies in turn are far faster than one that gathers across the whole array.
+    table = intervals(lambda rows: flat[:, rows].copy().T.copy(), flat.shape[1], sd=True).set_axis(
+        index
+    )
     table[["ess", "r_hat"]] = np.nan
-    if draws.shape[2] >= 8:
-        table[["ess", "r_hat"]] = measure(np.moveaxis(draws, 0, 2))
+    if draws.shape[1] >= 8:
+        table[["ess", "r_hat"]] = measure(draws) if np.isnan(measures).any() else measures
         table.loc[table["sd"].to_numpy() == 0, ["ess", "r_hat"]] = np.nan  # of what is fixed
     return table
 
 
-def intervals(draws_of: Callable[[slice], np.ndarray], count: int) -> pd.DataFrame:
+def intervals(
+    draws_of: Callable[[slice], np.ndarray], count: int, sd: bool = False
+) -> pd.DataFrame:
     """Means and 95% intervals. `draws_of` makes a new array for some quantities, one a row."""
 
     def block(start: int) -> np.ndarray:
         values = draws_of(slice(start, start + _BLOCK))
         values = values.reshape(len(values), math.prod(values.shape[1:]))
         values.sort()
-        return np.column_stack([values.mean(1), *sorted_quantiles(values, [0.025, 0.975])])
+        moments = [values.mean(1), values.std(1)] if sd else [values.mean(1)]
+        return np.column_stack([*moments, *sorted_quantiles(values, [0.025, 0.975])])
 
     blocks = in_parallel(block, range(0, max(count, 1), _BLOCK))
-    return pd.DataFrame(np.vstack(blocks), columns=["mean", "lower", "upper"])
+    return pd.DataFrame(np.vstack(blocks), columns=["mean", *["sd"] * sd, "lower", "upper"])

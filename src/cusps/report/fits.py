@@ -1,7 +1,7 @@
 """Plots of fitted models. Tables have the columns mean, lower and upper."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ContextDecorator
 from typing import cast
 
@@ -106,6 +106,38 @@ def plot_shares(order: np.ndarray, events: Mapping[str, tuple[np.ndarray, ArrayL
         xticks=places, xlabel="fifth of the rows", ylabel="share of rows", title="Check of the fit"
     )
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def mark_events(figure: Figure, events: Sequence[tuple[pd.DataFrame, pd.DataFrame]]) -> None:
+    """The changes and the outliers of each panel. Outliers beyond the plot sit on its edge."""
+    for axes, (changes, outliers) in zip(figure.axes, events, strict=True):
+        for x, change in changes.iterrows():
+            axes.axvline(cast(float, x), color="tab:red", linewidth=0.9, label="change")
+            axes.axvspan(change["earliest"], change["latest"], color="tab:red", alpha=0.12, lw=0)
+        if len(outliers):
+            y = np.asarray(axes.lines[0].get_ydata(), float)
+            ends = np.append(y[~np.isin(y, outliers["value"])], axes.lines[1].get_ydata())
+            low, high = np.nanmin(ends), np.nanmax(ends)
+            shown = outliers["value"].clip(low - (high - low) / 2, high + (high - low) / 2)
+            axes.plot(shown, "x", color="tab:red", label="outlier")
+            margin = (high - low) / 20
+            axes.set_ylim(min(low, shown.min()) - margin, max(high, shown.max()) + margin)
+    handles = {
+        h.get_label(): h for axes in figure.axes for h in axes.get_legend_handles_labels()[0]
+    }
+    figure.axes[0].legend(handles=list(handles.values()), fontsize="small")
+
+
+@_plain_text
+def plot_components(bands: Mapping[str, pd.DataFrame | pd.Series], title: str) -> Figure:
+    figure = plt.figure(figsize=(7.5, 1 + 1.7 * len(bands)), layout="constrained")
+    panels = figure.subplots(len(bands), sharex=True, squeeze=False)[:, 0]
+    for axes, (name, band) in zip(panels, bands.items(), strict=True):
+        axes.plot(band["mean"])
+        axes.fill_between(band.index, band["lower"], band["upper"], alpha=0.25, linewidth=0)
+        axes.set_ylabel(name)
+    figure.suptitle(title)
     return figure
 
 

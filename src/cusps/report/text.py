@@ -6,19 +6,31 @@ import numpy as np
 import pandas as pd
 
 _MOST_ROWS, _LEADING_ROWS = 60, 20
-_ESTIMATES = "mean", "mode", "sd", "lower", "upper"
-_FORMATS = {"ess": "{:.0f}", "r_hat": "{:.3f}", "matters": "{:.2f}", "p": "{:.2g}"}
+_ESTIMATES = "mean", "size", "mode", "sd", "lower", "upper"
+_PLACES = "earliest", "latest"  # are shown in full, like the index
+_FORMATS = {
+    "ess": "{:.0f}",
+    "r_hat": "{:.3f}",
+    "matters": "{:.2f}",
+    "probability": "{:.2f}",
+    "p": "{:.2g}",
+}
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
     """As text. Estimates end at the second digit of their row's sd."""
-    sds = table["sd"] if "sd" in table else np.full(len(table), np.nan)
+    sds = pd.Series(np.nan, table.index)
+    if "upper" in table:
+        sds = (table["upper"] - table["lower"]) / 4
+    sds = table.get("sd", sds)
     columns = dict[object, list[str]]()
     for name, column in table.items():
         if name in _ESTIMATES:
             columns[name] = list(map(_beside, column, sds, strict=True))
         else:
             form = _FORMATS.get(str(name), "{:.4g}")
+            if name in _PLACES or column.dtype.kind not in "fiu":
+                form, column = "{}", column.astype(str)
             columns[name] = ["" if pd.isna(value) else form.format(value) for value in column]
     return pd.DataFrame(columns, table.index)
 

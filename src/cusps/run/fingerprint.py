@@ -104,7 +104,7 @@ def _data_of(part: Part) -> list[float]:
         return [_mark(part.lower), _mark(part.upper)]
     if isinstance(part, Term):
         return [_mark(part.offset), _mark(part.weight), -1.0 if part.count is None else part.count]
-    return []
+    return [_mark(array) for array in part.identifying()]
 
 
 def _mark(array: np.ndarray) -> float:

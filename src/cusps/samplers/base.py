@@ -1,6 +1,7 @@
 """What chains know about a kernel; and normal numbers, which are most of a cheap step's cost."""
 
 from abc import ABC, abstractmethod
+from itertools import accumulate
 from typing import ClassVar, NamedTuple, cast
 
 import jax
@@ -76,6 +77,17 @@ def normal_and_uniform(
     uniform = (uniform.astype(float) + 0.5) * 2.0**-32
     uniform = jnp.minimum(uniform, 1 - jnp.finfo(uniform.dtype).epsneg)  # Singles can round to 1.
     return jax.lax.optimization_barrier((from_bits(normal), uniform))
+
+
+def named_noise(
+    key: jax.Array, steps: int, normals: dict[str, int], uniforms: dict[str, int], chains: int
+) -> list[dict[str, jax.Array]]:
+    """So many normal and uniform numbers a step for each name."""
+    drawn = normal_and_uniform(key, steps, sum(normals.values()), sum(uniforms.values()), chains)
+    return [
+        dict(zip(sizes, jnp.split(numbers, list(accumulate(sizes.values()))[:-1], 1), strict=True))
+        for numbers, sizes in zip(drawn, (normals, uniforms), strict=True)
+    ]
 
 
 def _bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:

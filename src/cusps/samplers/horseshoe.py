@@ -22,7 +22,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from cusps.backend import accelerated
 from cusps.geometry.energy import Energy
-from cusps.samplers.base import Kernel, Stats, normal_and_uniform
+from cusps.samplers.base import Kernel, Stats, named_noise
 from cusps.samplers.hmc import chosen
 from cusps.terms.capabilities import Mixture
 from cusps.terms.horseshoe import Horseshoe
@@ -96,13 +96,7 @@ class HorseshoeSweep(Kernel[State, Tree]):
         normals |= {"rows": self._order, "prior": size - len(self.hyper)}
         uniforms = {"latent": latents, "tiny": count + 1, "slice": 2 * count}
         uniforms |= {name: _ROUNDS * length for name, length in rounds.items()}
-        drawn = normal_and_uniform(
-            own, steps, sum(normals.values()), sum(uniforms.values()), chains
-        )
-        normal, uniform = (
-            dict(zip(sizes, jnp.split(a, np.cumsum([*sizes.values()])[:-1], 1), strict=True))
-            for a, sizes in zip(drawn, (normals, uniforms), strict=True)
-        )
+        normal, uniform = named_noise(own, steps, normals, uniforms, chains)
         latent = self.likelihood.latent_noise(other, normal.pop("latent"), uniform.pop("latent"))
         return latent, normal, uniform
 

@@ -150,6 +150,10 @@ class Part(Target, Pytree, ABC):
         assert self.lipschitz is not None
         return jnp.abs(self.weight) * self.lipschitz * (step**2).sum(0)
 
+    def identifying(self) -> list[np.ndarray]:
+        """Its data, so that a checkpoint can tell it from another where its values do not."""
+        return []
+
     def try_at(self, x: np.ndarray, shape: Shape) -> None:
         """Run now whatever compiled code would call back, so that its errors come out plainly."""
 

@@ -1,12 +1,14 @@
 """The trend filter's errors beside its peers', on made-up series and in forecasts of real ones."""
 
 import logging
+import time
 import warnings
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, stats
-from statsmodels import datasets
+from statsmodels.api import datasets
+from statsmodels.datasets import danish_data, elec_equip, interest_inflation
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 from tables import header, row
 
@@ -71,10 +73,10 @@ def real_series():
     co2 = datasets.co2.load_pandas().data.co2.resample("MS").mean().interpolate()
     yield "CO2", co2[-300:], 12, "MS"
     yield "sea temperature", datasets.elnino.load_pandas().data.iloc[-20:, 1:].stack(), 12, "MS"
-    yield "electrical equipment", datasets.elec_equip.load_pandas().data.iloc[:, 0], 12, "MS"
-    yield "German inflation", datasets.interest_inflation.load_pandas().data.Dp, 4, "QS"
+    yield "electrical equipment", elec_equip.load().data.iloc[:, 0], 12, "MS"
+    yield "German inflation", interest_inflation.load_pandas().data.Dp, 4, "QS"
     yield "Nile", datasets.nile.load_pandas().data.volume, None, "YS"
-    yield "Danish money", datasets.danish_data.load_pandas().data.lrm, None, "QS"
+    yield "Danish money", danish_data.load_pandas().data.lrm, None, "QS"
     for name in "realgdp", "realinv", "cpi", "m1":
         yield f"log {name}", np.log(macro[name]), None, "QS"
     for name in "unemp", "tbilrate":
@@ -129,7 +131,19 @@ def forecasts():
     )
 
 
+def growth():
+    header("points", "ns a point, chain and sweep")
+    for length in 10**3, 10**4, 10**5:
+        y, seconds = np.random.default_rng(0).normal(size=length).cumsum(), []
+        for sweeps in 0, 0, 3 * 10**6 // length:
+            began = time.perf_counter()
+            cusps.trend_filter(y, draws=1, warmup=sweeps, seed=0)
+            seconds.append(time.perf_counter() - began)
+        row(f"{length:,}", f"{(seconds[2] - seconds[1]) / 24e6 * 1e9:.0f}")
+
+
 def main():
     warnings.simplefilter("ignore")
     made_up()
     forecasts()
+    growth()

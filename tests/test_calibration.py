@@ -7,6 +7,7 @@ case yields pairs of the truth and its draws, with one entry for each quantity t
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from samplers.test_series import covariance, from_the_prior, short
 from scipy import sparse, stats
 from support import ERRORS, slow
 
@@ -19,6 +20,7 @@ from cusps.terms.horseshoe import Horseshoe
 from cusps.terms.target import Part
 from cusps.terms.term import Term
 from cusps.tuning.horseshoe import HorseshoeGibbs
+from cusps.tuning.series import SeriesGibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore::cusps.CuspsWarning", "ignore::FutureWarning")
 
@@ -151,7 +153,31 @@ def horseshoe(random, fits):
         yield [*x[:2], abs(x[1:]).max(), rate, precision], np.column_stack(found)
 
 
+def series(random, fits):
+    regressor = np.cos(2 * np.arange(8))
+    for _ in range(fits):
+        variances, errors, slope, _, noise = from_the_prior(
+            short(1, np.zeros(8), regressor), random, 1
+        )
+        target = short(1, np.zeros(8), regressor)
+        trend = np.linalg.cholesky(
+            covariance(target.gaps, variances[0]) + 1e-8 * np.eye(8)
+        ) @ random.normal(size=8)
+        effect = random.normal(0, slope[0] ** 0.5)
+        y = random.normal(trend + effect * regressor, errors[0] ** 0.5)
+        start = np.append(y, np.zeros(target.implied_shape[0] - 8))[:, None]
+        draws = fitted(
+            random, short(1, y, regressor), SeriesGibbs(hold=False), init=start, draws=300
+        )
+        x = target.split(draws["x"][..., 0].T)
+        yield (
+            [*trend[[0, 4]], effect, np.log(noise[0])],
+            np.column_stack([*x.trend[[0, 4]], *x.coefficients, x.scales[0]]),
+        )
+
+
 CASES = {
+    "series": series,
     "group effects": group_effects,
     "horseshoe": horseshoe,
     "Gibbs": lasso(cusps.Gibbs()),
@@ -186,6 +212,7 @@ def worst_error(name, fits):
 
 
 ONLY_LONG = (
+    "series",
     "GradientHMC",
     "horseshoe",
     "MALA",

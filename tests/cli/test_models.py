@@ -49,7 +49,13 @@ def test_horseshoe_then_an_observation_in_a_new_group(run):
 
 
 def test_trend_then_predict(run):
-    assert run("trend data.csv x y --x day --change 0.1 --seed 1 --out a")[0] == 0
+    assert run("trend data.csv x y --x day --change 0.1 --ahead 3 --seed 1 --out a")[0] == 0
+    assert pd.read_csv("a/forecast.csv")["x"].tolist()[:3] == [
+        "2024-04-30",
+        "2024-05-01",
+        "2024-05-02",
+    ]
+    assert pd.read_csv("a/changes.csv").empty
     assert pd.read_csv("a/summary.csv")["change_probability"].notna().sum() == 2 * 118
     code, printed, _ = run("predict a/fit.nc data.csv --x day")
     assert (code, len(printed.splitlines())) == (0, 241)

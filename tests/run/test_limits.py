@@ -36,7 +36,7 @@ def quantiles(**options):
 
 
 def series(**options):
-    return cusps.trend_filter(TABLE[:40], **options).trace
+    return cusps.trend_filter(np.tile(TABLE[:40], 6), **options).trace  # in three batches
 
 
 def pilot_and_run(**options):
@@ -56,8 +56,8 @@ def test_max_seconds_is_for_the_whole_call(call):
     assert not trace.attrs["converged"]
 
 
-@pytest.mark.parametrize(("call", "name"), [(quantiles, "tau"), (series, "series")])
-def test_ctrl_c_stops_every_run_and_returns_what_there_is(call, name, monkeypatch):
+@pytest.mark.parametrize(("call", "name", "each"), [(quantiles, "tau", 1), (series, "series", 16)])
+def test_ctrl_c_stops_every_run_and_returns_what_there_is(call, name, each, monkeypatch):
     bars = []
 
     def interrupt(bar, iterations):
@@ -69,7 +69,7 @@ def test_ctrl_c_stops_every_run_and_returns_what_there_is(call, name, monkeypatc
     monkeypatch.setattr(progress.Progress, "advance", interrupt)
     with pytest.warns(cusps.ConvergenceWarning):
         trace = call(seed=0)
-    assert len(bars) == trace.posterior.sizes[name] == 2
+    assert len(bars) == trace.posterior.sizes[name] / each == 2
     assert (trace.attrs["converged"], trace.attrs["interrupted"]) == (0, 1)
 
 

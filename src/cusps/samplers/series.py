@@ -56,10 +56,13 @@ def scale_cost(logs: jax.Array, power: float, typical: float) -> jax.Array:
 
 class SeriesSweep(Kernel[State, Tree]):
     """While `gain` is positive, each lane adapts its own strides. Once `held`, the drifts are
-    those of `roots` and the columns' log scales are `blocks`, with a column a series."""
+    those of `roots` and the columns' log scales are `blocks`, with a column a series. While
+    `early`, the drifts and the coefficients stay where they began, so that the jumps can form and a
+    loose trend does not take a slow season for its own.
+    """
 
     def __init__(self, series: Series) -> None:
-        self.series, self.gain, self.held = series, 0.0, False
+        self.series, self.gain, self.held, self.early = series, 0.0, False, False
         self.roots = np.zeros((series.order + 1, series.y.shape[1]))
         self.blocks = np.zeros((len(series.blocks), series.y.shape[1]))
 
@@ -78,7 +81,7 @@ class SeriesSweep(Kernel[State, Tree]):
             self._lanes(series.reach, x.trend.shape[1]),
         )
         jumps = np.zeros((len(steps), series.order + 1, steps.shape[1]))
-        plain = (np.abs(steps) > _PLAIN_JUMP) & (series.gaps[:, None] > 0)
+        plain = (np.abs(steps) > _PLAIN_JUMP) & self._lanes(series.may_jump, steps.shape[1])
         jumps[:, 0] = plain * np.minimum(np.abs(steps), reach) ** 2
         strides = np.full((len(x.scales) + len(x.log_blocks), steps.shape[1]), 0.2)
         return State(position, *cast(Tree, (jumps, strides)))
@@ -136,6 +139,8 @@ class SeriesSweep(Kernel[State, Tree]):
             coefficients, log_blocks, strides = self._columns(
                 whole, reach, given, normal["coefficients"]
             )
+            coefficients = jnp.where(self.early, x.coefficients, coefficients)
+            log_blocks = jnp.where(self.early, x.log_blocks, log_blocks)
             y -= series.columns @ coefficients
 
         def cost(logs: jax.Array) -> jax.Array:
@@ -148,7 +153,7 @@ class SeriesSweep(Kernel[State, Tree]):
             normal["scales"][:walked],
             uniform["scales"][:walked],
         )
-        scales, own_strides = self._walk(cost, given, jnp.where(self.held, 1, walked))
+        scales, own_strides = self._walk(cost, given, jnp.where(self.held | self.early, 1, walked))
         sizes = jump_range(series, reach)
         offers, others, window = self._offers(state.jumps, x.log_odds[1], sizes, uniform)
         marked = smoother.choose(
@@ -163,9 +168,9 @@ class SeriesSweep(Kernel[State, Tree]):
         states, gained = smoother.draw(final, normal["trend"].reshape(jumps.shape))
         jumps = _resized(jumps, final.variances - jumps, gained, sizes, uniform["size"])
 
-        places = (series.gaps > 0).sum()
+        places = self._lanes(series.may_jump.sum(0), lanes)
         events = jnp.stack([wild.sum(0), (jumps > 0).sum((0, 1))])
-        trials = jnp.stack([count + WILD_POINTS, places * (1 + 1 / CHANGES) + 0 * count])
+        trials = jnp.stack([count + WILD_POINTS, places + len(y) / CHANGES])
 
         def odds_cost(logs: jax.Array) -> jax.Array:
             """Of a chance whose law is Beta(1 + events, trials - events)."""
@@ -254,7 +259,7 @@ class SeriesSweep(Kernel[State, Tree]):
         new = jnp.exp(_single(2 * (sizes[0] + place[:, None] * (sizes[1] - sizes[0]))))
         kept = (count == 1) & (taken | (coin < 0.5))
         variances = jnp.where(kept[:, None], summed(jumps), new * (kind[:, None] == components))
-        open_ = (count < 2) & (self.series.gaps[:, None] > 0)
+        open_ = (count < 2) & self._lanes(self.series.may_jump, jumps.shape[2])
         starts = jnp.diff(window, prepend=-1) > 0
         offers = Offers(starts, variances, jnp.where(open_, log_odds, -jnp.inf), taken & open_)
         return offers, jumps * ~open_[:, None], window

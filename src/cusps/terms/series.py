@@ -56,6 +56,9 @@ class Series(Part):
         reach: np.ndarray,
     ) -> None:
         self.gaps, self.order, self.seen, self.y = gaps, order, ~np.isnan(y), np.nan_to_num(y)
+        # Nearer to an end, a jump could not be told from a wild point, or would not show at all.
+        before, after = self.seen.cumsum(0) - self.seen, self.seen[::-1].cumsum(0)[::-1]
+        self.may_jump = (gaps[:, None] > 0) & (before >= 2) & (after >= order + 2)
         self.columns, self.sds, self.blocks = columns
         self.noise, self.floor, self.reach = noise, floor, reach
 

@@ -1,14 +1,15 @@
 """The sampler of `cusps.trend_filter`.
 
 Where a little drift and a few jumps explain a series about equally well, chains pass between the
-two once in hundreds of sweeps. So warm-up estimates the drifts, and the scales of any seasons, as
-the root of their mean square, and then holds them.
+two once in hundreds of sweeps. So half of the chains start with drift and half without. The better
+half gives the drifts and any seasons' scales, as roots of mean squares, and those are then held.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
 from cusps.chains.context import random_stream
 from cusps.geometry.energy import Energy
@@ -18,7 +19,9 @@ from cusps.terms.series import Series, drift
 from cusps.tuning.base import Sampler, Tuned, Warmup
 from cusps.tuning.start import start_at
 
-_LOOKS, _BETWEEN_LOOKS = 16, 8
+_LOOKS, _BETWEEN_LOOKS = 16, 6
+_WILD_SQUARE = 16.0
+_JUMP_COST = 1.0  # for the choice of its place, which the criterion does not count
 
 
 @dataclass(frozen=True)
@@ -39,22 +42,21 @@ class SeriesGibbs(Sampler):
         chains = fixed.make_chains(SeriesSweep(series), energy)
         x = np.repeat(posterior.starts.reshape(*posterior.shape, 1), chains.count, -1)
         roots = series.split(x).scales[1:]
-        roots += fixed.context.random.uniform(0.3, 0.9, roots.shape)
+        roots[:], roots[-1, :, 1::2] = -0.5, 0.6
         start_at(chains, x.reshape(-1, chains.count).T)
 
-        def run(iterations: float, gain: float, thin: int = 10**9) -> np.ndarray | None:
-            chains.kernel = chains.kernel.replace(gain=gain)
+        def run(iterations: float, thin: int = 10**9, **settings: float) -> Draws:
+            chains.kernel = chains.kernel.replace(**settings)
             length = int(min(iterations, warmup.budget() - chains.iterations))
-            return chains.advance(length, thin=thin).get("position")
+            return chains.advance(length, thin=thin)
 
-        run(40, 0.5)
-        run(60, 0.2)
-        seen = run(_LOOKS * _BETWEEN_LOOKS, 0.05, _BETWEEN_LOOKS)
-        if self.hold and seen is not None:
-            _hold(chains, series, seen.reshape(-1, *posterior.shape))
+        run(40, gain=0.5, early=True)
+        run(70, gain=0.2, early=False)
+        if (seen := run(_LOOKS * _BETWEEN_LOOKS, _BETWEEN_LOOKS, gain=0.05)) and self.hold:
+            _hold(chains, series, seen)
         chains.rekey(int(warmup.context.random.integers(2**32)))
-        run(40, 0.1)
-        run(warmup.iterations or 0, 0.0)
+        run(50, gain=0.1)
+        run(warmup.iterations or 0, gain=0.0)
         return Tuned(chains)
 
 
@@ -65,9 +67,24 @@ class BatchGibbs(SeriesGibbs):
     patience = 1
 
 
-def _hold(chains: Chains[SeriesSweep], series: Series, seen: np.ndarray) -> None:
-    """`seen` has draws of x along its first axis."""
-    found = series.split(np.moveaxis(seen, 0, -1))
-    roots = np.mean(drift(found.scales[1:]) ** 2, -1) ** (1 / 8)
-    blocks = np.log(np.mean(np.exp(2 * found.log_blocks), -1)) / 2
-    chains.kernel = chains.kernel.replace(held=True, roots=roots, blocks=blocks)
+def _hold(chains: Chains[SeriesSweep], series: Series, seen: Draws) -> None:
+    """By the half of the chains that would predict better, as its deviance criterion says."""
+    halves = [
+        {name: a[first::2] for name, a in seen.items()} for first in range(min(chains.count, 2))
+    ]
+    scores, roots, blocks = [], [], []
+    for half in halves:
+        x = series.split(np.moveaxis(half["position"].reshape(-1, *series.implied_shape), 0, -1))
+        fitted = x.trend + np.tensordot(series.columns, x.coefficients, 1)
+        noise = np.hypot(np.exp(x.scales[0]), series.floor[:, None])
+        noise = np.where(series.noise[:, None] > 0, series.noise[:, None], noise)
+        squares = np.minimum(((series.y[..., None] - fitted) / noise) ** 2, _WILD_SQUARE)
+        freedom = np.minimum(fitted.var(-1) / (noise**2).mean(-1), 1)
+        each = squares.mean(-1) / 2 + np.log(noise).mean(-1) + freedom / 2
+        jumps = (half["kind"] > 0).reshape(-1, *series.y.shape).mean(0)
+        scores.append((each * series.seen + _JUMP_COST * jumps).sum(0))
+        roots.append(np.mean(drift(x.scales[1:]) ** 2, -1) ** (1 / 8))
+        blocks.append(np.log(np.mean(np.exp(2 * x.log_blocks), -1)) / 2)
+    better = np.argmin(scores, 0)
+    held = {"roots": np.choose(better, roots), "blocks": np.choose(better, blocks)}
+    chains.kernel = chains.kernel.replace(held=True, **held)

@@ -20,10 +20,9 @@ from cusps.run.result import Result
 from cusps.terms.series import Series, Unknowns, drift
 from cusps.tuning.series import BatchGibbs, SeriesGibbs
 
-_FAR = 1e3  # sds; a wild point that is further out pulls no less, to speak of
 _MOST_IN_A_BATCH, _BATCH_NUMBERS = 16, 20_000
 _SPARSELY = 4
-_VAGUE = 10.0  # the prior sd of a regressor's effect, in reaches
+_VAGUE = 100.0  # the prior sd of a regressor's effect, in reaches
 _TIGHT = 1.1  # If a constraint raises the noise by more, the trend is fitted again with that noise.
 
 
@@ -42,8 +41,8 @@ class Layout:
         waves = [season.columns(self.x) for season in self.seasons]
         self.columns = np.hstack([*waves, (self.regressors - self.means) / self.sizes])
         self.sds = np.hstack([*(s.sds for s in self.seasons), np.full(len(self.sizes), _VAGUE)])
-        # Each season has a scale for its size, and one for its drift.
-        labels = [2 * i + season.drifting for i, season in enumerate(self.seasons)]
+        # Each season has a scale for its higher harmonics, and one for its drift.
+        labels = [np.where(s.first, -1, 2 * i + s.drifting) for i, s in enumerate(self.seasons)]
         self.labels = np.hstack([*labels, np.full(len(self.sizes), -1)])
         self.blocks = 1.0 * (np.arange(2 * len(self.seasons))[:, None] == self.labels)
 
@@ -57,11 +56,8 @@ class AdaptiveSeries:
         levels, counts = np.unique(values, return_counts=True)
         # Beside a heap the noise would shrink to nothing, and all other values pass for wild.
         self.tame = counts.max() > len(values) / 2
-        middle, rough = _running_median(values), _roughness(values)
-        values = (
-            values if self.tame else np.clip(values, middle - _FAR * rough, middle + _FAR * rough)
-        )
-        calm = np.where(self.tame | (np.abs(values - middle) <= 8 * rough), values, middle)
+        middle, step = _running_median(values), typical_size(np.diff(values))
+        calm = np.where(self.tame | (np.abs(values - middle) <= 8 * step), values, middle)
         powers = np.polynomial.legendre.legvander(
             2 * (layout.x - x[0]) / np.ptp(x) - 1, layout.order
         )
@@ -145,7 +141,7 @@ def sample_all(models: list[AdaptiveSeries], sign: int, runs: Runs) -> list[Outc
             misfit, posterior = _project(model, outcome.trace, sign), outcome.trace["posterior"]
             if not model.noise:
                 noises[i] = np.hypot(free := np.asarray(posterior["noise"]), misfit)
-                posterior["noise"] = ("chain", "draw"), noises[i]
+                posterior["noise"] = xr.DataArray(noises[i], dims=("chain", "draw"))
                 if np.median(noises[i]) > _TIGHT * np.median(free) and runs.going_on():
                     model.fixed = float(f"{np.median(noises[i]):.3g}")
                     again.append(i)
@@ -154,7 +150,7 @@ def sample_all(models: list[AdaptiveSeries], sign: int, runs: Runs) -> list[Outc
     ):
         if isinstance(outcome, Result):
             shape = _project(models[i], outcome.trace, sign).shape
-            outcome.trace["posterior"]["noise"] = ("chain", "draw"), np.resize(noises[i], shape)
+            np.asarray(outcome.trace["posterior/noise"])[:] = np.resize(noises[i], shape)
             outcomes[i] = outcome
     return outcomes
 

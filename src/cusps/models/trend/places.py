@@ -73,6 +73,6 @@ class Places:
                 [last + pd.DateOffset(months=months * k) for k in range(1, count + 1)]
             )
             return dates + pd.offsets.MonthEnd(0) if self.x.is_month_end.all() else dates
-        weekdays = step == 1 and len(self.x) > 14 and (self.x.dayofweek < 5).all()
+        weekdays = step == 1 and len(self.x) > 14 and (self.x.day_of_week < 5).all()
         unit = "B" if weekdays else pd.Timedelta(days=step).round("ms")
         return pd.date_range(last, periods=count + 1, freq=unit, normalize=False)[1:]

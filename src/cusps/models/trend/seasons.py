@@ -10,7 +10,7 @@ from cusps import checks
 from cusps.models.trend.places import Places
 
 _MOST_HARMONICS, _MOST_DRIFTING, _MOST_SEASONS = 12, 72, 4
-_STANDS_OUT, _STRONG = 40.0, 0.08  # times the spectrum nearby; and as a share of all of it
+_STANDS_OUT, _STRONG = 40.0, 0.6  # times the spectrum nearby; and the amplitude
 _CALENDAR = 365.25, 52.18
 
 
@@ -35,7 +35,8 @@ def checked_periods(period: object, places: Places) -> list[float]:
 class Season:
     """Its harmonics, and then those again for each stretch of the series over which they may drift.
 
-    `sds` are their prior's proportions, and `drifting` marks the second kind.
+    `sds` are their prior's proportions, and `drifting` marks the second kind. The `first`
+    harmonic is taken to be there, however small the others are.
     """
 
     def __init__(self, period: float, shorter: Sequence[float], places: Places) -> None:
@@ -52,6 +53,7 @@ class Season:
         self.steady = np.append(harmonics, sines) ** -0.75
         drift = np.tile(self.steady, self._stretches) / math.sqrt(max(self._stretches, 1))
         self.sds = np.append(self.steady, drift)
+        self.first = np.pad(np.append(harmonics, sines) == 1, (0, len(drift)))
         self.drifting = np.arange(len(self.sds)) >= len(self.steady)
 
     def columns(self, numbers: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ def seasons_of(periods: Sequence[float], places: Places) -> list[Season]:
 
 
 def hidden_period(left: np.ndarray, places: Places) -> float | None:
-    """That of the slowest strong peak in the spectrum of these rows, in which NaN is a gap."""
+    """That of a strong peak in the spectrum of these rows. They are in sds, and NaN is a gap."""
     seen, steps = ~np.isnan(left), places.steps(places.numbers)[places.point]
     if not places.regular or seen.sum() < 24 or steps[-1] > 4 * seen.sum():
         return None
@@ -83,12 +85,14 @@ def hidden_period(left: np.ndarray, places: Places) -> float | None:
     ]
     peaks = scipy.signal.find_peaks(np.append(power, 0), _STANDS_OUT * np.append(nearby, 0))[0]
     peaks = peaks[peaks >= 3 * fine]
-    strong = peaks[1.5 * fine * power[peaks] > _STRONG * power.sum()]
-    if not len(strong):
+    # A wave of amplitude a gives rises of 2 a sin(pi f), of which the window keeps a quarter.
+    amplitudes = 2 * np.sqrt(power[peaks]) / len(rises) / np.sin(np.pi * peaks / fine / len(rises))
+    if not len(strong := peaks[amplitudes > _STRONG]):
         return None
-    # The strongest in the rises may be a harmonic of a weaker peak.
-    ratios = strong[0] / peaks
-    peak = peaks[np.abs(ratios - ratios.round()) * peaks < fine * ratios / 2][0]
+    # The clearest may be a harmonic of another.
+    ratios = strong[np.argmax(power[strong] / nearby[strong])] / peaks
+    whole = np.abs(ratios - ratios.round()) * peaks < fine * ratios / 2
+    peak = peaks[whole & (ratios < 6.5)][0]
     period = fine * len(rises) / peak
     known = [own for own in (*_CALENDAR, round(period)) if abs(period / own - 1) < fine / peak / 4]
     return float(known[0] if known else round(period, 1))

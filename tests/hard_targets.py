@@ -1,5 +1,6 @@
 """Targets of hard geometry, each with the mean and variance of its hardest coordinate, x[0]."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -36,10 +37,19 @@ def two_modes(x):
     return -jnp.logaddexp(near, far)
 
 
+def normals(*laws):
+    """Of an equal mixture, with a mean and an sd for each."""
+    means, sds = np.transpose(laws)
+    potential = lambda x: -jax.nn.logsumexp(-(((x - means) / sds) ** 2) / 2 - np.log(sds))  # noqa: E731
+    return potential, 1, means.mean(), means.var() + (sds**2).mean()
+
+
 HARD = {
     "Neal's funnel": (funnel, 10, 0.0, 9.0),
     "centred eight schools": (centred_schools, 10, *log_tau_moments()),
     "two modes": (two_modes, 2, -2.4, 37 - 2.4**2),
+    "a narrow mode beside a wide one": normals((-2, 1), (2, 0.02)),
+    "a spike inside a wide mode": normals((0, 0.001), (0, 1)),
 }
 
 

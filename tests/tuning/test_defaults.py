@@ -70,10 +70,10 @@ def test_an_improper_target_is_called_so(target, init):
     assert np.isfinite(draws_of(trace)).all()
 
 
-def test_spread_starts_expose_two_modes():
+def test_spread_starts_expose_two_modes_to_a_sampler_that_does_not_hop():
     target = LogDensity(lambda x: jnp.logaddexp(-jnp.sum((x - 9) ** 2), -jnp.sum((x + 9) ** 2)))
     with pytest.warns(cusps.ConvergenceWarning, match="several modes"):
-        trace = cusps.sample(target, init=np.zeros(4), seed=0, draws=2000)
+        trace = cusps.sample(target, cusps.MALA(), init=np.zeros(4), seed=0, draws=2000)
     assert trace.attrs["converged"] == 0
 
 

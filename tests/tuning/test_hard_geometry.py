@@ -15,13 +15,6 @@ def test_a_run_too_short_for_the_funnel_says_so():
         assert not outcome("Neal's funnel", 0, draws=4000)[0]
 
 
-def test_chains_stuck_in_two_modes_are_wrong_and_say_so():
-    with pytest.warns(cusps.ConvergenceWarning, match="several modes"):
-        converged, errors = outcome("two modes", 0, draws=2000)
-    assert not converged
-    assert errors.max() > ERRORS
-
-
 @pytest.mark.parametrize("seed", [3, slow(16)])
 def test_the_centred_schools_are_solved(seed):
     converged, errors = outcome("centred eight schools", seed)

@@ -39,7 +39,13 @@ class Potential(Part):
     then be exact.
     """
 
-    static: ClassVar[tuple[str, ...]] = ("call", "gradient_only", "takes_batches", "program")
+    static: ClassVar[tuple[str, ...]] = (
+        "call",
+        "gradient_only",
+        "on_host",
+        "takes_batches",
+        "program",
+    )
 
     def __init__(
         self,
@@ -53,7 +59,7 @@ class Potential(Part):
     ) -> None:
         if pool is not None and (batched or not hasattr(pool, "map")):
             raise TypeError("pool must be an executor with a `map`, and cannot go with batched")
-        self.takes_batches = bool(batched or pool)
+        self.on_host, self.takes_batches = bool(numpy), bool(batched or pool)
         if self.takes_batches and not numpy:
             raise TypeError("batched and pool are for numpy=True; JAX batches a function by itself")
         if numpy and grad is None:

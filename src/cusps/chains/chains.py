@@ -99,9 +99,9 @@ class Chains[K: Kernel]:
 
     def reframe(self, energy: Energy, z: np.ndarray) -> None:
         """Go on with another energy, from `z` in its frame."""
-        recompile = energy.frame.dense != self.frame.dense
+        old, new = ((frame.dense, frame.warp is None) for frame in (self.frame, energy.frame))
         self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy))
-        if recompile:
+        if new != old:
             programs, self._pace, self._gradient_seconds = self._compile(), math.inf, math.inf
             for group in self._groups:
                 group.program = programs[group.program.device]

@@ -117,7 +117,7 @@ class Group:
 
     def run(self, dynamics: Dynamics, stretch: Stretch) -> Iterator[Draws]:
         """Advance, and yield the kept iterations in pieces."""
-        ran = 0
+        ran, frame = 0, dynamics.energy.tree.frame
         for piece in self._draws(dynamics, stretch.iterations):
             z = piece["position"]
             if not np.abs(z[:, -1]).max() < stretch.limit:
@@ -131,7 +131,9 @@ class Group:
                 continue
             # One product an iteration, so that its rounding does not depend on a piece's length.
             z = kept["position"].swapaxes(0, 1).astype(float, copy=False)
-            position = dynamics.energy.tree.frame.to_x(z) if stretch.as_x else z
+            position = frame.to_x(z) if stretch.as_x else z
+            if frame.warp and stretch.as_x:
+                kept["lp"] = kept["lp"] - frame.warp.log_stretch(position).T
             yield kept | {"position": position.swapaxes(0, 1)}
 
     def next_gradients(self, dynamics: Dynamics) -> float:

@@ -47,7 +47,9 @@ class Energy(Pytree):
         parts = [part for part in parts if not part.gradient_only]
         self.of_z: list[Summand] = []
         self.of_x: list[Summand] = []
-        if not hyper:
+        if frame.warp and not hyper:  # No term is then linear in z.
+            self.of_x += parts
+        elif not hyper:
             self._arrange(parts, fitted, softness)
         elif fitted:  # The fit keeps x apart from the weights, so each part has its own shortcuts.
             blocks = slice(-len(hyper)), slice(-len(hyper), None)
@@ -86,8 +88,13 @@ class Energy(Pytree):
             return value, gradient, z[:0], z[:0]
         factor, frame = self.factor, self.frame
         x = (factor.apply(z) if factor else frame.stretch(z.T).T) + frame.centre[:, None]
+        if frame.warp:
+            angle, x = frame.warp.angle(x.T).T, frame.warp.to_x(x.T).T
         (more, slope), force = total(self.of_x, x), self.force(x)
         slope += force
+        if frame.warp:
+            more -= jnp.log(jnp.cosh(angle)).sum(0)
+            slope = slope * jnp.cosh(angle) - jnp.tanh(angle) / frame.warp.scale[:, None]
         gradient += factor.adjoint(slope) if factor else frame.pull(slope.T).T
         return value + more, gradient, x, force
 

@@ -8,15 +8,40 @@ from cusps.types import Entries, Points, Pytree
 DENSE_LIMIT = 1000
 
 
+class Warp(Pytree):
+    """x = centre + scale sinh((w - centre) / scale) in the `heavy` coordinates, and elsewhere w.
+
+    A tail that falls off as a power of x does so exponentially in w.
+    """
+
+    def __init__(self, centre: np.ndarray, scale: np.ndarray, heavy: np.ndarray) -> None:
+        self.centre, self.scale, self.heavy = centre, scale, heavy
+
+    def angle(self, w: Points) -> Points:
+        return (w - self.centre) / self.scale * self.heavy
+
+    def to_x(self, w: Points) -> Points:
+        xp = w.__array_namespace__()
+        return xp.where(self.heavy, self.centre + self.scale * xp.sinh(self.angle(w)), w)
+
+    def log_stretch(self, x: np.ndarray) -> np.ndarray:
+        """The log of the Jacobian determinant of `to_x`, where it gives x."""
+        return np.log(np.hypot(1, self.angle(x))).sum(-1)
+
+    def to_w(self, x: Points) -> Points:
+        xp = x.__array_namespace__()
+        return xp.where(self.heavy, self.centre + self.scale * xp.asinh(self.angle(x)), x)
+
+
 class Frame(Pytree):
     """x = centre + factor @ z. A one-dimensional factor stands for a diagonal matrix.
 
     Read as the Gaussian that z ~ N(0, I) gives, a frame is also an approximation of the target.
-    Methods take one point a row.
+    A `warp` bends x after that. Methods take one point a row.
     """
 
-    def __init__(self, centre: np.ndarray, factor: np.ndarray) -> None:
-        self.centre, self.factor = centre, factor
+    def __init__(self, centre: np.ndarray, factor: np.ndarray, warp: Warp | None = None) -> None:
+        self.centre, self.factor, self.warp = centre, factor, warp
 
     @classmethod
     def unit(cls, centre: np.ndarray) -> Frame:
@@ -59,10 +84,11 @@ class Frame(Pytree):
         return gradient @ self.factor if self.dense else gradient * self.factor
 
     def to_x(self, z: Points) -> Points:
-        return self.stretch(z) + self.centre
+        straight = self.stretch(z) + self.centre
+        return self.warp.to_x(straight) if self.warp else straight
 
     def to_z(self, x: Points) -> Points:
-        shifted = x - self.centre
+        shifted = (self.warp.to_w(x) if self.warp else x) - self.centre
         if not self.dense:
             return shifted / self.factor
         return shifted.__array_namespace__().linalg.solve(self.factor, shifted.T).T
@@ -70,7 +96,7 @@ class Frame(Pytree):
     def then(self, inner: Frame) -> Frame:
         """The frame of w, where z = inner.centre + inner.factor @ w."""
         factor = self.factor @ inner.factor if inner.dense else self.factor * inner.factor
-        return Frame(self.to_x(inner.centre), factor)
+        return Frame(self.stretch(inner.centre) + self.centre, factor, self.warp)
 
 
 class LowRankFrame(Frame):

@@ -61,11 +61,11 @@ class Plane:
 
 
 class _OnPlane(Part):
-    static = ("gradient_only", "takes_batches")
+    static = ("gradient_only", "on_host", "takes_batches")
 
     def __init__(self, part: Part, plane: Plane) -> None:
         self.part, self.origin, self.basis = part, plane.origin, Sparse(plane.basis)
-        self.weight, self.lipschitz = 1.0, part.lipschitz
+        self.weight, self.lipschitz, self.on_host = 1.0, part.lipschitz, part.on_host
         self.gradient_only, self.takes_batches = part.gradient_only, part.takes_batches
 
     def most_bend(self, step: jax.Array) -> jax.Array:

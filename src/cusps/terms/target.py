@@ -124,6 +124,7 @@ class Part(Target, Pytree, ABC):
     unknowns: Powers = ()  # that multiply the weight
     gradient_only = False
     lipschitz: float | None = None  # of the gradient, if that is all that is known
+    on_host = False  # It calls back into Python.
     takes_batches = False  # It is to be given all chains at once.
 
     @property

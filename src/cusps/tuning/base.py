@@ -19,7 +19,7 @@ from cusps.types import Attrs
 
 # What a sampler needs. If it is not met, it gives the words that follow the sampler's name.
 Need = Callable[[Posterior], str | None]
-_UNREACHED_MASS = 1e-3  # Less than this does not move a summary.
+UNREACHED_MASS = 1e-3  # Less than this does not move a summary.
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Sampler(ABC):
 
 def more_than_chance(failures: int, tries: float) -> bool:
     """Whether so many failed moves show a region, of some mass, that the chains cannot enter."""
-    tolerated = _UNREACHED_MASS * tries
+    tolerated = UNREACHED_MASS * tries
     return failures > tolerated + 3 * math.sqrt(tolerated) + 1
 
 

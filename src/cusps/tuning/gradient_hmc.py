@@ -38,6 +38,7 @@ class GradientHMC(HMC):
 
     accuracy = "approximate"
     needs = ()
+    _searches = False
     _boldness = 0.1  # The clipping will call for more steps anyway.
 
     def __post_init__(self) -> None:

@@ -25,6 +25,7 @@ from cusps.tuning.base import (
     potential_value,
 )
 from cusps.tuning.learned_frame import first_frame, learn_frame
+from cusps.tuning.modes import Search, worth_searching
 from cusps.tuning.start import burn_in, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
 from cusps.types import Attrs
@@ -43,6 +44,7 @@ class HMC(Sampler):
     needs: ClassVar[tuple[Need, ...]] = (potential_value,)
     patience = 100
     _softens: ClassVar[bool] = True
+    _searches: ClassVar[bool] = True
     _boldness: ClassVar[float] = 0.0  # is taken off the acceptance rates that tuning aims at
 
     def suits(self, posterior: Posterior) -> bool:
@@ -59,20 +61,30 @@ class HMC(Sampler):
         # A frame is learned from the true subgradient, but a trace of softness saves a compile.
         softness = self._softens * (_SOFTNESS * posterior.size**-0.25 if fit else 1e-12)
         energy = partial(posterior.energy, fitted=fit is not None, softness=softness)
+        wanted = self._searches and worth_searching(warmup, fitted=fit is not None)
+        search = Search(warmup) if wanted else None
         chains = warmup.make_chains(self._kernel(), energy(frame))
-        start_spread(chains, posterior, start)
-        tuner = TrajectoryTuner(chains, warmup.budget(_BUDGET))
-        fault = None if fit else learn_frame(chains, energy, tuner.explore, tuner.budget * 3 // 4)
-        if not fault:
-            fault = self._settle(tuner, energy if posterior.having(PiecewiseLinear) else None)
+        tuner, fault = TrajectoryTuner(chains, warmup.budget(_BUDGET)), None
+        learn = partial(learn_frame, chains, energy, tuner.explore, tuner.budget * 3 // 4)
+        if search:
+            fault = search.explore(chains, energy, learn)
+        else:
+            start_spread(chains, posterior, start)
+            fault = None if fit else learn()
+        softened = energy if posterior.having(PiecewiseLinear) else None
+        if search and search.hops:
+            chains, softened = search.hopping_chains(chains.iterations), None
+            tuner = TrajectoryTuner(chains, tuner.budget)
+        fault = fault or self._settle(tuner, softened)
         if warmup.iterations is not None:
             burn_in(chains, warmup)
         kernel = chains.kernel
         attrs: Attrs = {"step_size": kernel.step_size, "leapfrog_steps": kernel.steps}
         findings = Findings(attrs | {"step_halvings": kernel.halvings}, fault)
+        review = search.before(self._review(tuner)) if search else self._review(tuner)
         # Until chains have met the narrow regions, nothing in their draws shows that any exist.
         margin = 4.0 if kernel.halvings else 1.0
-        return Tuned(chains, findings, self._review(tuner), margin)
+        return Tuned(chains, findings, review, margin)
 
     def _kernel(self) -> Hamiltonian:
         return Hamiltonian(1.0, 1, 1.0)
@@ -101,6 +113,7 @@ class MALA(HMC):
     """The Metropolis-adjusted Langevin algorithm: one preconditioned leapfrog step a draw."""
 
     patience = 1000
+    _searches = False
     _softens = False  # It is defined by the true subgradient.
 
     def _settle(self, tuner: TrajectoryTuner, softened: Softened) -> str | None:

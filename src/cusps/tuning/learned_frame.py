@@ -70,14 +70,14 @@ def learn_frame(
         z, gradient = (np.stack(rows, 1).reshape(-1, size) for rows in (points, gradients))
         # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
         virial = ((z - z.mean(0)) * gradient).sum(1).mean() / size
-        inner, change = _estimate(z, gradient, dense and scaled, virial > 3, walled)
+        inner, change = suggested_frame(z, gradient, dense and scaled, virial > 3, walled)
         frame = chains.frame.then(inner)
         may_widen = scaled and not dense and size <= DENSE_LIMIT
         if (
             widen := may_widen
             and _misfit(z / inner.factor, gradient * inner.factor) > _WORTH_MENDING
         ):
-            frame, dense = Frame(frame.centre, np.diag(frame.factor)), True
+            frame, dense = frame.replace(factor=np.diag(frame.factor)), True
             spanning, enough = if_dense
         chains.reframe(energy_in(frame), inner.to_z(chains.position))
         if (chains.frame.sd > widest).any() or _degenerate(chains.frame):
@@ -96,8 +96,8 @@ def learn_frame(
     return None
 
 
-def _estimate(
-    z: np.ndarray, gradient: np.ndarray, dense: bool, far: bool, walled: bool
+def suggested_frame(
+    z: np.ndarray, gradient: np.ndarray, dense: bool, far: bool = False, walled: bool = False
 ) -> tuple[Frame, float]:
     """The Gaussian that the points suggest, and the largest factor by which a scale changes.
 

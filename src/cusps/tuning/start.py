@@ -18,7 +18,7 @@ from cusps.tuning.base import Warmup
 
 _WINDOW_DRAWS, _AGREED = 32, math.sqrt(1.5)  # A rough R-hat serves, as the verdict comes later.
 _MOST_ITERATIONS = 2**20  # Chains that still disagree are left for the verdict to report.
-_SPREAD = 2.5  # sds either way
+SPREAD = 2.5  # sds either way
 
 
 def rough_centre(posterior: Posterior) -> np.ndarray:
@@ -42,7 +42,7 @@ def start_spread(chains: Chains, posterior: Posterior, fit: Frame | None = None)
     z, todo = np.zeros((chains.count, posterior.size)), np.ones(chains.count, bool)
     for attempt in range(200):
         # Where the support is narrow, close in on the centre.
-        width = _SPREAD * 0.7 ** max(attempt - 10, 0)
+        width = SPREAD * 0.7 ** max(attempt - 10, 0)
         offsets = chains.context.random.uniform(-width, width, (todo.sum(), posterior.size))
         z[todo] = chains.frame.to_z(around.to_x(offsets))
         todo = ~_finite(chains, z)

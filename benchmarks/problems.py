@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pymc_models import POSTERIORDB, Model, laplace_regression, posteriordb
+from pymc_models import POSTERIORDB, Model, laplace_regression, posteriordb, simulated
 
 
 @dataclass
@@ -222,6 +222,7 @@ PROBLEMS = {
     "group-lasso": group_lasso,
     "pymc-lasso": lambda: Model(laplace_regression, dict(zip("Xy", diabetes(), strict=True))),
 }
+PROBLEMS |= {name: partial(simulated().get, name) for name in simulated()}
 if "CUSPS_DATA" in os.environ:
     PROBLEMS |= {"eyedata": eyedata, "cps1988": wages}
     PROBLEMS |= {name.split("-")[0]: partial(posteriordb, name) for name in POSTERIORDB}

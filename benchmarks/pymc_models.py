@@ -1,4 +1,4 @@
-"""Posteriors written in PyMC: five from posteriordb, and a regression with Laplace priors."""
+"""Posteriors written in PyMC: five from posteriordb, and six with kinks, as users write them."""
 
 import json
 import os
@@ -65,6 +65,51 @@ def garch(pm, y, sigma1, **_):
 def laplace_regression(pm, X, y):
     beta, sigma = pm.Laplace("beta", 0, 0.2, shape=X.shape[1]), pm.HalfNormal("sigma", 2)
     pm.Normal("y", X @ beta, sigma, observed=y)
+
+
+def quantile_regression(pm, X, y):
+    centre = pm.Normal("a", 0, 10) + X @ pm.Normal("beta", 0, 10, shape=X.shape[1])
+    pm.AsymmetricLaplace("y", q=0.9, mu=centre, b=1 / pm.HalfNormal("scale", 5), observed=y)
+
+
+def group_effects(pm, X, y, group):
+    effects = pm.Normal("z", shape=group.max() + 1) * pm.HalfNormal("tau", 2)
+    centre = pm.Normal("a", 0, 10) + X @ pm.Normal("beta", 0, 10, shape=X.shape[1])
+    pm.Normal("y", centre + effects[group], pm.HalfNormal("sigma", 5), observed=y)
+
+
+def horseshoe(pm, X, y):
+    """Piironen and Vehtari's regularised one, non-centred."""
+    local = pm.HalfCauchy("local", 1, shape=X.shape[1]) * pm.HalfCauchy("tau", 0.01)
+    beta = pm.Normal("z", shape=X.shape[1]) * 2 * local / pm.math.sqrt(4 + local**2)
+    pm.Normal("y", X @ beta, pm.HalfNormal("sigma", 2), observed=y)
+
+
+def sparse_logistic(pm, X, y):
+    beta = pm.Laplace("beta", 0, 0.3, shape=X.shape[1])
+    pm.Bernoulli("y", logit_p=pm.Normal("a", 0, 3) + X @ beta, observed=y)
+
+
+def laplace_trend(pm, y):
+    steps = pm.Laplace("steps", 0, pm.HalfNormal("scale", 1), shape=len(y))
+    pm.Normal("y", pm.Normal("a", 0, 10) + steps.cumsum(), pm.HalfNormal("sigma", 2), observed=y)
+
+
+def simulated():
+    random = np.random.default_rng(0)
+    X, group = random.normal(size=(20_000, 40)), random.integers(400, size=6000)
+    signal, noise = X[:, :4].sum(1), random.normal(size=len(X))
+    levels = signal[:6000] + random.normal(size=400)[group] + noise[:6000]
+    wide = random.normal(size=(100, 200))
+    return {
+        "pymc-quantile": Model(quantile_regression, {"X": X[:, :10], "y": signal + noise}),
+        "pymc-groups": Model(group_effects, {"X": X[:6000, :4], "y": levels, "group": group}),
+        "pymc-horseshoe": Model(horseshoe, {"X": wide, "y": wide[:, :4].sum(1) + noise[:100]}),
+        "pymc-logistic": Model(
+            sparse_logistic, {"X": X[:2000], "y": (signal + 2 * noise)[:2000] > 0}
+        ),
+        "pymc-trend": Model(laplace_trend, {"y": np.repeat([0, 3, 1], 100) + noise[:300]}),
+    }
 
 
 POSTERIORDB = {

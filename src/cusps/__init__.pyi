@@ -1,6 +1,7 @@
 from . import operators as operators
 from . import terms as terms
 from .accuracy.guarantee import guarantee as guarantee
+from .bridges.bambi_model import from_bambi as from_bambi
 from .bridges.function import LogDensity as LogDensity
 from .bridges.function import Potential as Potential
 from .bridges.numpyro_model import from_numpyro as from_numpyro

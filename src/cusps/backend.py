@@ -70,6 +70,10 @@ def build(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     return lowered.compile()
 
 
+def reads_programs() -> bool:
+    return bool(_private("jax.core", "eval_jaxpr"))
+
+
 def code_copier() -> Callable[[jax.stages.Compiled, Device], jax.stages.Compiled] | None:
     """What copies machine code to another CPU client, if anything can. Code that came out of JAX's
     cache cannot be copied, but is there for each of them."""
@@ -110,6 +114,53 @@ class Arithmetic:
         for step in _steps(self._jaxpr):
             yield from (a for program in _programs(step) for a in getattr(program, "consts", ()))
             yield from (v.val for v in step.invars if hasattr(v, "val"))
+
+
+type Step = Any  # of a JAX program
+
+
+class Program:
+    """The steps that a function's results need, in order, for a caller to read or to run."""
+
+    def __init__(self, function: Callable[[Tree], Tree], x: Tree) -> None:
+        traced, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(x)
+        jaxpr, self._layout = traced.jaxpr, jax.tree.structure(shapes)
+        self._constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+        self._inputs, self._outputs, self._steps = jaxpr.invars, jaxpr.outvars, list[Step]()
+        needed = set(map(id, self._outputs))
+        for step in reversed(jaxpr.eqns):
+            if needed.intersection(map(id, step.outvars)):
+                self._steps.insert(0, step)
+                needed.update(map(id, step.invars))
+
+    def run(
+        self,
+        x: Tree,
+        do: Callable[[Step, list[Tree]], list[Tree]] | None = None,
+        constant: Callable[[Tree], Tree] = lambda array: array,
+    ) -> Tree:
+        """`do` stands in for `perform`, and is given `constant` of each constant."""
+        known = {name: constant(array) for name, array in self._constants.items()}
+        known.update(zip(self._inputs, jax.tree.leaves(x), strict=True))
+
+        def read(names: list[Tree]) -> list[Tree]:
+            return [constant(name.val) if hasattr(name, "val") else known[name] for name in names]
+
+        for step in self._steps:
+            known.update(zip(step.outvars, (do or perform)(step, read(step.invars)), strict=True))
+        return jax.tree.unflatten(self._layout, read(self._outputs))
+
+
+def perform(step: Step, given: list[Tree]) -> list[Tree]:
+    found = step.primitive.bind(*given, **step.primitive.get_bind_params(step.params))
+    return found if step.primitive.multiple_results else [found]
+
+
+def operations_of(step: Step) -> set[str]:
+    """Its name, or those of the steps of the function that it merely calls."""
+    if step.primitive.name != "jit":
+        return {step.primitive.name}
+    return set().union(*map(operations_of, step.params["jaxpr"].eqns))
 
 
 def _with_constants(change: Callable[[Array], Array], value: Any) -> Any:

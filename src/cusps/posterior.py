@@ -1,12 +1,13 @@
 """A target bound to a shape, a start and a temperature: all that sampling knows of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cusps import checks
 from cusps.bridges.foreign import Foreign, ForeignModel
+from cusps.bridges.recovery import Recovered
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
 from cusps.geometry.region import Plane, Region, feasible_set
@@ -72,10 +73,10 @@ def bind(
     written = target = as_target(target)
     beta = checks.number("inverse_temperature", beta)
     model = next((part.read() for part in target.parts if isinstance(part, Foreign)), None)
-    if model and (len(target.parts) > 1 or init is not None):
-        raise TypeError("a PyMC or NumPyro model takes no init and no other term; put them in it")
+    if model and len(target.parts) > 1:
+        raise TypeError("a PyMC or NumPyro model takes no other term; put that in the model")
     if model:
-        written, target, init = model.part(1), model.part(beta), model.start
+        written, target, init = model.part(1), model.part(beta), model.starting_at(init)
     if target.has_unknowns and not target.has_value:
         raise TypeError("unknown weights need the value of every part, not only its gradient")
     shape, starts = starts_of(target, init, chains)
@@ -89,6 +90,20 @@ def bind(
     if starts is not None:
         starts = np.pad(starts[:, plane.free] if plane else starts, [(0, 0), (0, len(hyper))])
     return Posterior(parts, hyper, shape, starts, beta, plane, region, model, written, init)
+
+
+def as_terms(posterior: Posterior, found: Recovered) -> Posterior:
+    """The same law, in the position of the terms that were recovered from its model."""
+    assert posterior.starts is not None
+    starts, shape = found.change.undone(posterior.starts[0])[None], (found.x_size,)
+    return replace(
+        posterior,
+        shape=shape,
+        starts=starts,
+        parts=found.parts,
+        hyper=found.hyper,
+        model=found.model,
+    )
 
 
 def starts_of(

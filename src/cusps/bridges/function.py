@@ -44,6 +44,7 @@ class Potential(Part):
         "gradient_only",
         "on_host",
         "takes_batches",
+        "sees_weights",
         "program",
     )
 

@@ -17,7 +17,10 @@ class DrawBuffer:
         for name, rows in piece.items():
             if name not in self._arrays:
                 shape = (self.count, self.length, *rows.shape[2:])
-                self._arrays.setdefault(name, np.empty(shape, rows.dtype))
+                room = np.empty(shape, rows.dtype)
+                if name == "energy":  # An older checkpoint has none for its draws.
+                    room[:] = np.nan
+                self._arrays.setdefault(name, room)
             self._arrays[name][chains, start : start + rows.shape[1]] = rows
 
     def read(self, draws: slice) -> Draws:

@@ -42,11 +42,12 @@ class Energy(Pytree):
         self.frame, self.walls = frame, region.walls(frame) if region else None
         self.factor = Dense(frame.factor) if frame.dense else None
         self.has_support = bool(region) or not all(isinstance(part, Term) for part in parts)
+        self.has_support |= bool(hyper and hyper.other)
         self.takes_batches = any(part.takes_batches for part in parts)
         self.valueless = [part for part in parts if part.gradient_only]
-        parts = [part for part in parts if not part.gradient_only]
         self.of_z: list[Summand] = []
-        self.of_x: list[Summand] = []
+        self.of_x: list[Summand] = [part for part in parts if part.sees_weights]
+        parts = [part for part in parts if not (part.gradient_only or part.sees_weights)]
         if frame.warp and not hyper:  # No term is then linear in z.
             self.of_x += parts
         elif not hyper:
@@ -126,7 +127,7 @@ class _Weighted(Pytree):
         values, gradients = zip(*(p.evaluate(x[: -len(hyper)]) for p in self.parts), strict=True)
         scales = hyper.scales(theta)
         weighted = scales * jnp.stack(values)
-        slope = hyper.powers.T @ weighted + hyper.rates[:, None] * jnp.exp(theta)
-        slope = frame.factor.T @ (slope - hyper.counts[:, None])
+        prior, slope = hyper.evaluate(theta)
+        slope = frame.factor.T @ (hyper.powers.T @ weighted + slope)
         gradient = sum(scale * more for scale, more in zip(scales, gradients, strict=True))
-        return weighted.sum(0) + hyper.prior(theta), jnp.concatenate([gradient, slope])
+        return weighted.sum(0) + prior, jnp.concatenate([gradient, slope])

@@ -52,7 +52,7 @@ def fit_gaussian(
         if not np.isfinite(expansions[2]).all():
             return None
         before, (theta, of_theta) = theta, hyper.likeliest(expansions[0], theta)
-        if (np.abs(theta) > _WILDEST_LOG_WEIGHT).any():
+        if not (np.abs(theta) < _WILDEST_LOG_WEIGHT).all():
             return None
         scales = hyper.scales(theta)
         value, gradient, hessian = (np.tensordot(scales, a, 1) for a in expansions)

@@ -7,10 +7,11 @@ from typing import TypeGuard
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from cusps import precision
 from cusps.geometry.frame import Frame
-from cusps.operators.base import Dense, Repeat, multiply
+from cusps.operators.base import Dense, Repeat, Sparse, multiply
 from cusps.operators.grid import Difference
 from cusps.terms.piecewise import PiecewiseLinear
 from cusps.terms.quadratic import Quadratic
@@ -36,6 +37,49 @@ def collapses(part: Part, frame: Frame) -> TypeGuard[Quadratic]:
     spare = part.offset.size - frame.centre.size
     dense = isinstance(part.operator, Dense) and (frame.dense or frame.diagonal)
     return (frame.dense and spare <= 0) or (dense and spare >= 0)
+
+
+def compressed[T: Part](part: T) -> T:
+    """A tall quadratic term as an equal one, in which rows that use the same columns are no more
+    than those columns."""
+    if not (isinstance(part, Quadratic) and isinstance(part.operator, Dense | Sparse)):
+        return part
+    matrix, root = part.operator.matrix(0), np.sqrt(part.weight)
+    if matrix.shape[0] <= matrix.shape[1] + 1:
+        return part
+    if isinstance(part.operator, Dense):
+        short = np.linalg.qr(np.column_stack([matrix, part.offset]) * root[:, None], "r")
+        operator, offset = Dense(short[:, :-1]), short[:, -1]
+        return part.replace(operator=operator, offset=offset, weight=np.ones(len(offset)))
+    matrix = scipy.sparse.csr_array(matrix * root[:, None])
+    matrix.sort_indices()
+    offset, pieces, left = root * part.offset, [], 0.0
+    widths = np.diff(matrix.indptr)
+    for width in np.unique(widths):
+        rows = np.flatnonzero(widths == width)
+        slots = matrix.indptr[rows, None] + np.arange(width)
+        patterns, which = np.unique(matrix.indices[slots], axis=0, return_inverse=True)
+        numbers = np.column_stack([matrix.data[slots], offset[rows]])[
+            np.argsort(which, kind="stable")
+        ]
+        counts = np.bincount(which)
+        for count in np.unique(counts):  # Patterns with as many rows are factorised together.
+            own = np.flatnonzero(counts == count)
+            short = np.linalg.qr(
+                numbers[(counts.cumsum() - counts)[own, None] + np.arange(count)], "r"
+            )
+            left, short = left + (short[:, width:, -1] ** 2).sum(), short[:, :width]
+            columns = np.broadcast_to(patterns[own, None], short[..., :-1].shape)
+            ends = width * np.arange(short[..., -1].size + 1)
+            shape = ends.size - 1, matrix.shape[1]
+            piece = scipy.sparse.csr_array((short[..., :-1].ravel(), columns.ravel(), ends), shape)
+            pieces.append((piece, short[..., -1].ravel()))
+    pieces.append((scipy.sparse.csr_array((1, matrix.shape[1])), np.sqrt([left])))
+    offset = np.concatenate([own for _, own in pieces])
+    if 2 * offset.size > part.offset.size:
+        return part
+    stacked = scipy.sparse.vstack([piece for piece, _ in pieces], "csr")
+    return part.replace(operator=Sparse(stacked), offset=offset, weight=np.ones(offset.size))
 
 
 class Gram(Pytree):

@@ -120,7 +120,11 @@ def mark_events(figure: Figure, events: Sequence[tuple[pd.DataFrame, pd.DataFram
             ends = np.append(y[~np.isin(y, outliers["value"])], axes.lines[1].get_ydata())
             low, high = np.nanmin(ends), np.nanmax(ends)
             shown = outliers["value"].clip(low - (high - low) / 2, high + (high - low) / 2)
-            axes.plot(shown, "x", color="tab:red", label="outlier")
+            moved = np.sign(outliers["value"] - shown)
+            for side, mark in enumerate("vx^", -1):
+                if (moved == side).any():
+                    label = "outlier, off the scale" if side else "outlier"
+                    axes.plot(shown[moved == side], mark, color="tab:red", label=label)
             margin = (high - low) / 20
             axes.set_ylim(min(low, shown.min()) - margin, max(high, shown.max()) + margin)
     handles = {

@@ -164,6 +164,12 @@ class Checkpoint:
         return True
 
 
+def begun_whole(run: Run) -> bool:
+    """Whether the checkpoint holds a run in which no terms were recovered from a model."""
+    about = run.archive and run.archive.get(f"{run.name}/about")
+    return bool(about and not about[0]["plan"].get("as_terms"))
+
+
 def _settings(options: Options) -> dict[str, Json]:
     """Those that must be the same in every call."""
     sampler, names = options.sampler, ("warmup", "chains", "keep", "precision")

@@ -87,7 +87,7 @@ class Fingerprint:
 
     @cached_property
     def _placed(self) -> OnDevices[list[Part]]:
-        return OnDevices(self.posterior.parts)
+        return OnDevices([part for part in self.posterior.parts if not part.sees_weights])
 
 
 def _translators() -> list[str]:

@@ -46,9 +46,12 @@ class Judge:
         x = kept.draws["position"]
         if kept.stream:
             returned = self.run.use.returned
+            if kept.shown:
+                returned = _varying(kept.shown(x))
             which = np.arange(x.shape[2]) if returned is None else np.flatnonzero(returned)
             verdict = kept.stream.verdict(kept.done, wanted, which)
-            return replace(verdict, name=self.variables.name_of(which[verdict.coordinate]))
+            name = self.variables.name_of(which[verdict.coordinate], judged=bool(kept.shown))
+            return replace(verdict, name=name)
         if self.length and self.margin > 1:  # So few draws cannot show the margin.
             if not (verdict := self._on(x, wanted, final)).converged:
                 return verdict
@@ -74,13 +77,18 @@ class Judge:
         if use.returned is not None:
             which = np.flatnonzero(use.returned)
             x = shown = shown[..., which]
-        elif self.variables.mapped or use.view:  # An equality or a model may fix some numbers.
-            varies = np.ptp(shown, (0, 1)) > 1e-14 * np.abs(shown[0, 0])
-            which = which[varies | ~varies.any()]
+        elif self.variables.mapped or use.view:
+            which = which[_varying(shown)]
             shown = shown[..., which]
         verdict = diagnose(shown, wanted, self.run.clock, final)
         name = self.variables.name_of(which[verdict.coordinate], judged=True)
         return replace(verdict, name=name, settling=is_settling(x))
+
+
+def _varying(shown: np.ndarray) -> np.ndarray:
+    """An equality or a model may fix some numbers. If all are fixed, the chains are stuck."""
+    varies = np.ptp(shown, (0, 1)) > 1e-14 * np.abs(shown[0, 0])
+    return varies | ~varies.any()
 
 
 def spaced(count: int, length: int | None) -> slice | np.ndarray:

@@ -1,5 +1,6 @@
 """What is kept of the iterations after warm-up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,13 @@ from cusps.run.streamed import RunningSummary
 class KeptDraws:
     """The last of every `thin` iterations out of `done`, as x. `dropped` more came before those.
 
-    With `most`, no more than that many draws a chain are held, and a `stream` summarises them all.
+    With `most`, no more than that many draws a chain are held, and a `stream` summarises them all,
+    or what `shown` makes of them.
     """
 
     buffer: DrawBuffer
     most: int | None
+    shown: Callable[[np.ndarray], np.ndarray] | None = None
     dropped: int = 0
     done: int = 0
     thin: int = 1
@@ -37,7 +40,7 @@ class KeptDraws:
     def make_room(self, goal: int) -> int:
         """Prepare for iterations up to `goal`; return how far there is room for now."""
         if self.most and len(self) == self.most:
-            self.stream = self.stream or RunningSummary.beginning_with(self.draws["position"])
+            self.stream = self._stream()
             self.halve()
         length = self.most or goal // self.thin
         if length > self.buffer.length:
@@ -46,7 +49,7 @@ class KeptDraws:
 
     def take(self, chains: slice, before: int, piece: Draws) -> None:
         if self.stream:
-            self.stream.add(chains, before, piece["position"])
+            self.stream.add(chains, before, (self.shown or np.asarray)(piece["position"]))
         step = self.thin // self.stride
         self.buffer.put(chains, before // step, every(step, before, piece))
 
@@ -62,7 +65,9 @@ class KeptDraws:
         self.dropped, self.done = self.dropped + half * self.thin, self.done - half * self.thin
 
     def summary(self) -> np.ndarray | None:
-        if not self.most:
-            return None
-        stream = self.stream or RunningSummary.beginning_with(self.draws["position"])
-        return stream.table(self.done)
+        return self._stream().table(self.done) if self.most else None
+
+    def _stream(self) -> RunningSummary:
+        if self.stream:
+            return self.stream
+        return RunningSummary.beginning_with((self.shown or np.asarray)(self.draws["position"]))

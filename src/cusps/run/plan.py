@@ -21,14 +21,13 @@ class Plan:
     keep: int | None
     spill: bool
     sampler: str  # by name, since the default may change from one release to the next
+    as_terms: bool = False  # whether terms recovered from a model are sampled in its place
 
 
 def make_plan(run: Run, sampler: str, chains: int, variables: Variables) -> Plan:
     keep, draws, spill = run.options.keep, run.options.draws, False
     numbers = chains * variables.numbers
     few = min(max(_FEW_NUMBERS // numbers, 32), 2 * FIRST_LOOK)
-    if keep and variables.mapped:
-        raise ValueError("keep= does not work with equalities, or with a PyMC or NumPyro model")
     keep = few if run.use.summary else keep
     if not (keep or run.use.in_memory):
         if not draws and not variables.mapped and 2 * FIRST_LOOK * numbers > AMPLE_NUMBERS:
@@ -38,7 +37,7 @@ def make_plan(run: Run, sampler: str, chains: int, variables: Variables) -> Plan
                 room_for_draws(chains, variables.numbers, draws)
             except MemoryError:
                 keep, spill = few, True
-    return Plan(chains, draws, keep and keep - keep % 2, spill, sampler)
+    return Plan(chains, draws, keep and keep - keep % 2, spill, sampler, bool(variables.recognised))
 
 
 def room_for_draws(chains: int, size: int, needed: int | None, advice: str = "") -> int:

@@ -76,16 +76,14 @@ def make_result(findings: Findings, judge: Judge, checkpoint: Checkpoint | None)
     attrs = findings.attrs | {"converged": int(not fault), "problem": problem}
     stats = {name: rows[:, spaced(len(kept), judge.length)] for name, rows in kept.draws.items()}
     posterior = variables.posterior(stats.pop("position"))
-    leading = {name: posterior[name].values for name in ("chain", "draw")}
-    groups = {"posterior": posterior, "sample_stats": variables.dataset(stats, leading)}
+    groups = {"posterior": posterior, "sample_stats": variables.statistics(stats, posterior)}
     if checkpoint and checkpoint.plan.spill and checkpoint.state_saved:
         path = checkpoint.draws_path
         groups = {"posterior": variables.on_disk(path, checkpoint.spilled(), posterior, kept.done)}
         attrs = attrs | {"thin": 1, "file": str(path)}
-    if not variables.mapped and (table := kept.summary()) is not None:
-        groups["summary"] = variables.dataset(
-            variables.of_x(table), {"statistic": list(STATISTICS)}
-        )
+    if (kept.shown or not variables.mapped) and (table := kept.summary()) is not None:
+        groups["summary"] = variables.summary(table, {"statistic": list(STATISTICS)})
+    groups |= variables.data()
     for group in groups.values():
         group.attrs = {"inference_library": "cusps", "inference_library_version": version("cusps")}
     texts = [

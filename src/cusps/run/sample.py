@@ -4,7 +4,7 @@ import math
 import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ from cusps.chains.buffer import DrawBuffer
 from cusps.chains.context import Context, OutOfTime, random_stream
 from cusps.chains.threads import ONE_BLAS_THREAD
 from cusps.posterior import Posterior, bind
-from cusps.run.checkpoint import Checkpoint
+from cusps.run.checkpoint import Checkpoint, begun_whole
 from cusps.run.collect import INTERRUPTED, Collector, out_of_time
 from cusps.run.judge import Judge
 from cusps.run.kept import KeptDraws
@@ -27,7 +27,7 @@ from cusps.run.result import Result, make_result, of_verdict
 from cusps.run.variables import Variables
 from cusps.terms.target import Target, as_target
 from cusps.tuning.base import Findings, Sampler, Warmup
-from cusps.tuning.choice import choose, default_chains, named
+from cusps.tuning.choice import best_form, choose, default_chains, named
 from cusps.types import Attrs, Coords, Dims, Point
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ def sample(
         sampler: left out, the best one for the target.
         init: a point to start around, which also gives x its shape. If the terms fix the shape,
             it may instead hold one start a chain along its first axis. A dict makes x a dict.
+            For another library's model it has values of some variables, on their own scale.
         draws: iterations kept a chain. Left out, the run goes on until it has converged.
         warmup: iterations discarded a chain. Left out, as many as tuning needs.
         chains: by default 16, and fewer for Gibbs and images. Every eight can use a core.
@@ -98,6 +99,8 @@ def drive(target: Target, run: Run) -> Result:
         stack.enter_context(ONE_BLAS_THREAD)
         stack.enter_context(precision.chosen(options.precision == "double"))
         posterior = bind(target, options.init, options.chains, options.inverse_temperature)
+        if not (options.sampler or begun_whole(run)):
+            posterior = best_form(posterior)
         sampler = choose(options.sampler, posterior)
         variables = Variables(posterior, options.dims, options.coords)
         chains = options.chains or default_chains(sampler, posterior)
@@ -107,7 +110,10 @@ def drive(target: Target, run: Run) -> Result:
         sampler = options.sampler or named(plan.sampler)
         advice = "" if run.use.in_memory else ", or pass keep= or checkpoint="
         room = room_for_draws(plan.chains, variables.numbers, plan.keep or options.draws, advice)
-        kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep)
+        shown = (
+            partial(variables.judged, view=None) if variables.mapped and not plan.spill else None
+        )
+        kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep, shown)
         goal, judge = checkpoint.load_draws(kept) if checkpoint else 0, Judge(kept, variables, run)
         if checkpoint and (stored := checkpoint.result(run)):
             findings, judged = stored
@@ -217,4 +223,5 @@ def _of_settings(run: Run, sampler: Sampler, posterior: Posterior, plan: Plan) -
         "devices": min(device_count(), plan.chains) if accelerated() else 1,
         "precision": run.options.precision,
     }
-    return Findings(attrs)
+    model = posterior.model
+    return Findings(attrs | ({"recognised": ", ".join(model.recognised)} if model else {}))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from cusps import precision
-from cusps.bridges.foreign import ForeignModel
+from cusps.bridges.foreign import ForeignModel, storable
 from cusps.chains.compiler import OnDevices, compiled
 from cusps.files import replacing
 from cusps.operators.named import NamedShape
@@ -31,12 +31,13 @@ class Variables:
     def __init__(self, posterior: Posterior, dims: Dims | None, coords: Coords | None) -> None:
         self._posterior, model, shape = posterior, posterior.model, posterior.shape
         self._size, self.mapped = posterior.x_size, bool(posterior.plane or model)
+        self.recognised = model.recognised if model else ()
         self._own_dims, self._own_coords = dict(dims or {}), dict(coords or {})
         self._dims = dict(model.dims if model else {}) | self._own_dims
         self._coords = dict(model.coords if model else {}) | self._own_coords
         self._shapes = shape.shapes if isinstance(shape, NamedShape) else {"x": shape}
         self._judged, more = self._shapes, math.prod(shape) * bool(posterior.plane)
-        self._constrained = _Constrained(model, shape) if model else None
+        self._constrained = _Constrained(model) if model else None
         if model and self._constrained:
             self._judged = {name: self._constrained.shapes[name] for name in model.free}
             more = self._constrained.numbers
@@ -51,10 +52,10 @@ class Variables:
         posterior = self._posterior
         point = np.zeros(posterior.size) if posterior.starts is None else posterior.starts[0]
         trial = self.posterior(point[None, None])
-        stray = {*map(_storable, self._own_dims)} - {*trial.data_vars}
-        if stray := stray | ({*map(_storable, self._own_coords)} - {*trial.dims}):
+        stray = {*map(storable, self._own_dims)} - {*trial.data_vars}
+        if stray := stray | ({*map(storable, self._own_coords)} - {*trial.dims}):
             raise ValueError(f"dims or coords has {stray.pop()!r}, which the result has not")
-        xarray.DataTree(trial)
+        xarray.DataTree.from_dict({"posterior": trial, **self.data()})
         if on_disk:
             _without_levels(trial).to_netcdf(io.BytesIO(), engine="h5netcdf")
 
@@ -89,9 +90,35 @@ class Variables:
         return self.dataset(self._arrays(position), leading)
 
     def _arrays(self, position: np.ndarray, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
-        x, logs = position[..., : self._size], np.moveaxis(position[..., self._size :], -1, 0)
-        arrays = self._constrained(x, names) if self._constrained else self.of_x(x)
-        return arrays | dict(zip(self._posterior.hyper.names, np.exp(logs), strict=False))
+        if self._constrained:
+            return self._constrained(position, names)
+        logs = np.moveaxis(position[..., self._size :], -1, 0)
+        return self.of_x(position) | dict(
+            zip(self._posterior.hyper.names, np.exp(logs), strict=False)
+        )
+
+    def statistics(self, stats: dict[str, np.ndarray], draws: xarray.Dataset) -> xarray.Dataset:
+        """A model's are those that its own library would give, where the sampler has them."""
+        leading = {name: draws[name].values for name in ("chain", "draw")}
+        if model := self._posterior.model:
+            shifts = {"lp": model.constant, "energy": -model.constant}
+            stats = stats | {name: stats[name] + shifts[name] for name in shifts if name in stats}
+            stats.setdefault("diverging", np.zeros([*map(len, leading.values())], bool))
+        return self.dataset(stats, leading)
+
+    def data(self) -> dict[str, xarray.Dataset]:
+        groups = self._posterior.model.data if self._posterior.model else {}
+        arrays = {
+            group: {n: np.asarray(a) for n, a in own.items()} for group, own in groups.items()
+        }
+        return {group: self.dataset(own, {}) for group, own in arrays.items() if own}
+
+    def summary(self, table: np.ndarray, rows: Coords) -> xarray.Dataset:
+        """`table` has the columns of `judged` if the position is mapped, or else its own."""
+        if not self.mapped:
+            return self.dataset(self.of_x(table), rows)
+        named = NamedShape.like({name: np.empty(shape) for name, shape in self._judged.items()})
+        return self.dataset(named.split(table), rows)
 
     def of_x(self, position: np.ndarray) -> dict[str, np.ndarray]:
         plane, shape, x = self._posterior.plane, self._posterior.shape, position[..., : self._size]
@@ -114,10 +141,10 @@ class Variables:
                 raise ValueError(f"{name} has shape {shape}, which does not fit the dims {given}")
             dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given)]
             for dim, length in zip(dims, shape, strict=True):
-                if _storable(dim) not in coords:
-                    coords.update(_labels(_storable(dim), self._coords.get(dim, range(length))))
-            variables[_storable(name)] = (*leading, *map(_storable, dims)), array
-        names = Counter([*map(_storable, arrays), *coords])
+                if storable(dim) not in coords:
+                    coords.update(_labels(storable(dim), self._coords.get(dim, range(length))))
+            variables[storable(name)] = (*leading, *map(storable, dims)), array
+        names = Counter([*map(storable, arrays), *coords])
         if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"{twice[0]!r} names a variable, and also a dimension or another one")
         return xarray.Dataset(variables, coords)
@@ -150,11 +177,6 @@ class Variables:
         return stored.set_index(levels) if (levels := _levels(like)) else stored
 
 
-def _storable(name: str) -> str:
-    """In a DataTree a slash, which NumPyro puts after a scope, would begin a group."""
-    return name.replace("/", ".")
-
-
 def _labels(dim: str, labels: Collection[Hashable]) -> xarray.Coordinates | dict[str, np.ndarray]:
     import pandas as pd
     import xarray
@@ -182,11 +204,11 @@ def _without_levels(dataset: xarray.Dataset) -> xarray.Dataset:
 class _Constrained:
     """A model's own variables at many points, in blocks of one length so that they compile once."""
 
-    def __init__(self, model: ForeignModel, shape: Shape) -> None:
+    def __init__(self, model: ForeignModel) -> None:
+        shape = NamedShape.like(model.start)
         self.shapes: dict[str, Shape] = {}
 
         def constrain(x: jax.Array) -> list[jax.Array]:
-            assert isinstance(shape, NamedShape)
             found = model.constrain(shape.split(x))
             self.shapes.update({name: np.shape(array) for name, array in found.items()})
             return list(found.values())

@@ -113,8 +113,11 @@ class Hamiltonian(Kernel[State, Noise]):
     def step(self, energy: Energy, state: State, noise: Noise) -> tuple[State, Stats]:
         flight = self.propose(energy, state, noise)
         chance = metropolis(flight.error)
-        state = chosen(noise[3] < chance, flight.end, state)
-        return state, {"lp": -state.value, "acceptance_rate": chance, "diverging": flight.diverging}
+        accepted = noise[3] < chance
+        level = state.value + (noise[0] ** 2).sum(0) / 2 + jnp.where(accepted, flight.error, 0)
+        state = chosen(accepted, flight.end, state)
+        stats = {"lp": -state.value, "energy": level, "acceptance_rate": chance}
+        return state, stats | {"diverging": flight.diverging}
 
 
 def metropolis(error: jax.Array) -> jax.Array:

@@ -125,6 +125,7 @@ class Part(Target, Pytree, ABC):
     gradient_only = False
     lipschitz: float | None = None  # of the gradient, if that is all that is known
     on_host = False  # It calls back into Python.
+    sees_weights = False  # It takes the logarithms of the unknown weights too, after x.
     takes_batches = False  # It is to be given all chains at once.
 
     @property

@@ -1,7 +1,12 @@
 """The list of samplers, and the choice among them."""
 
+from dataclasses import replace
+
 from cusps.backend import accelerated, device_count
-from cusps.posterior import Posterior
+from cusps.bridges.recovery import recover
+from cusps.geometry.shortcuts import compressed
+from cusps.posterior import Posterior, as_terms
+from cusps.terms.capabilities import Mixture
 from cusps.terms.term import Term
 from cusps.tuning.base import Sampler
 from cusps.tuning.gibbs import Gibbs
@@ -15,6 +20,7 @@ from cusps.tuning.ula import ULA
 # The default is the first that suits the posterior.
 SAMPLERS = GradientHMC, SpectralHMC, Gibbs, HMC, MALA, MYULA, Proximal, SKROCK, ULA
 _GPU_NUMBERS, _MOST_GPU_CHAINS = 2**23, 256  # Either fills a device.
+_LEAST_CENTRED = 200  # rows; with fewer, a non-centred form is as good as Gaussian
 
 
 def choose(sampler: Sampler | None, posterior: Posterior) -> Sampler:
@@ -27,6 +33,24 @@ def choose(sampler: Sampler | None, posterior: Posterior) -> Sampler:
     if unmet := sampler.unmet(posterior):
         raise TypeError(f"{type(sampler).__name__} {unmet}")
     return sampler
+
+
+def best_form(posterior: Posterior) -> Posterior:
+    """Another library's model as terms, where they can be recovered and are the faster.
+
+    The effects of a hierarchy form a funnel with their scale, which Gibbs does not feel. If it
+    cannot be used, they stay as the user wrote them.
+    """
+    model = posterior.model
+    if not (model and posterior.inverse_temperature == 1 and (found := recover(model))):
+        return posterior
+    terms = as_terms(posterior, found)
+    if terms.lacking(Mixture):  # No Gaussian fit will then shorten its quadratic terms.
+        terms = replace(terms, parts=[compressed(part) for part in terms.parts])
+    if not found.change.centring.any():
+        return terms
+    rows = sum(part.offset.size for part in found.parts if isinstance(part, Term))
+    return terms if rows >= _LEAST_CENTRED and Gibbs().suits(terms) else posterior
 
 
 def named(name: str) -> Sampler:

@@ -13,6 +13,7 @@ from cusps.chains.context import Context
 from cusps.geometry.arrow import Arrow
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import DENSE_LIMIT, Frame
+from cusps.geometry.shortcuts import compressed
 from cusps.geometry.solves import MOST_BANDS, Banded, Solve, Tall, Wide, band_layout
 from cusps.operators.base import Dense
 from cusps.operators.grid import Difference
@@ -20,7 +21,6 @@ from cusps.posterior import Posterior
 from cusps.samplers.gibbs import GibbsSweep
 from cusps.terms.capabilities import Mixture
 from cusps.terms.hyperparameters import Hyperparameters
-from cusps.terms.quadratic import Quadratic
 from cusps.terms.term import Term
 from cusps.tuning.base import (
     Findings,
@@ -55,6 +55,8 @@ class Gibbs(Sampler):
             return False
         if any(t.operator.matrix_free and not isinstance(t.operator, Difference) for t in terms):
             return False
+        if posterior.model and posterior.model.hierarchy and _is_cheap(terms, size):
+            return True
         dense_rows = sum(t.offset.size for t in terms if isinstance(t.operator, Dense))
         if size > MOST_BANDS and not dense_rows and band_layout(_stack(terms, size)[0]):
             return True
@@ -94,18 +96,6 @@ def review_solves(draws: Draws, context: Context | None) -> Findings:
     )
 
 
-def compressed(term: Mixture) -> Mixture:
-    """A tall quadratic term as an equal one with a row more than it has columns."""
-    if not (isinstance(term, Quadratic) and isinstance(term.operator, Dense)):
-        return term
-    matrix = term.operator.entries
-    if len(matrix) <= matrix.shape[1] + 1:
-        return term
-    scaled = np.column_stack([matrix, term.offset]) * np.sqrt(term.weight)[:, None]
-    root = np.asarray(np.linalg.qr(scaled, "r"))
-    return term.replace(operator=Dense(root[:, :-1]), offset=root[:, -1], weight=np.ones(len(root)))
-
-
 def _stack(terms: Sequence[Term], size: int) -> tuple[Entries, np.ndarray]:
     """The rows of all the operators that have any weight, and which rows those are."""
     each = [scipy.sparse.csr_array(term.operator.matrix(size)) for term in terms]
@@ -130,6 +120,15 @@ def _solve(matrix: Entries) -> Solve:
             "every sweep, which is past its limit. Use cusps.HMC()"
         )
     return Wide(matrix) if wide else Tall(matrix)
+
+
+def _is_cheap(terms: Sequence[Term], size: int) -> bool:
+    """Whether a solve costs no more than a few hundred gradients."""
+    matrix = _stack([compressed(term) for term in terms], size)[0]
+    try:
+        return _solve(matrix).operations() < 1000 * matrix.nnz + 1e6
+    except ValueError:
+        return False
 
 
 def _directions(hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:

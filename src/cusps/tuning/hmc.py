@@ -25,7 +25,7 @@ from cusps.tuning.base import (
     potential_value,
 )
 from cusps.tuning.learned_frame import first_frame, learn_frame
-from cusps.tuning.modes import Search, worth_searching
+from cusps.tuning.modes import Search, in_conflict, worth_searching
 from cusps.tuning.start import burn_in, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
 from cusps.types import Attrs
@@ -52,6 +52,8 @@ class HMC(Sampler):
 
     def tune(self, warmup: Warmup) -> Tuned:
         posterior, fit = warmup.posterior, warmup.gaussian_fit()
+        if fit and in_conflict(posterior, fit):
+            fit = None
         if fit and not (posterior.region or posterior.hyper):
             fit = aligned(fit, posterior.parts)
         frame, start = fit or first_frame(posterior), fit

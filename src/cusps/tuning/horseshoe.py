@@ -7,13 +7,14 @@ import numpy as np
 from cusps.chains.chains import Chains
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
+from cusps.geometry.shortcuts import compressed
 from cusps.posterior import Posterior
 from cusps.samplers.horseshoe import HorseshoeSweep
 from cusps.terms.capabilities import Mixture
 from cusps.terms.horseshoe import Horseshoe
 from cusps.terms.term import Term
 from cusps.tuning.base import Sampler, Tuned, Warmup
-from cusps.tuning.gibbs import LARGEST_SYSTEM, compressed, review_solves, settle_stride
+from cusps.tuning.gibbs import LARGEST_SYSTEM, review_solves, settle_stride
 from cusps.tuning.start import burn_in, start_at
 
 _EVEN = 0.3  # of the mean interest is added to each, for what warm-up has not seen

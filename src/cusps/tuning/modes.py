@@ -16,9 +16,10 @@ from cusps.chains.context import Context
 from cusps.geometry.descent import descend
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame, Warp
+from cusps.posterior import Posterior
 from cusps.samplers.base import Kernel
 from cusps.samplers.hopping import Hopping, Mixture
-from cusps.terms.capabilities import Convex
+from cusps.terms.capabilities import Convex, Smoothable
 from cusps.tuning.base import UNREACHED_MASS, Findings, Review, Warmup
 from cusps.tuning.learned_frame import suggested_frame
 from cusps.tuning.start import SPREAD, rough_centre, start_at, start_spread
@@ -44,6 +45,19 @@ def worth_searching(warmup: Warmup, fitted: bool) -> bool:
         return False
     doubtful = posterior.lacking(Convex) or (posterior.hyper and not fitted)
     return posterior.size <= _LARGEST and bool(doubtful)
+
+
+def in_conflict(posterior: Posterior, fit: Frame) -> bool:
+    """Whether the fit lies far out in a model's prior. An unknown scale could then put the blame
+    on the data instead, in another mode."""
+    if not (posterior.model and posterior.hyper):
+        return False
+    x = fit.centre[: posterior.x_size]
+    for term, powers in zip(posterior.having(Smoothable), posterior.hyper.powers, strict=True):
+        r = term.operator.matrix(x.size) @ x - term.offset
+        if not powers.any() and term.weight @ term.smoothed(r, 0 * r + 1e-50)[0] > 10 + 2 * r.size:
+            return True
+    return False
 
 
 def _shares(modes: list[Mode]) -> np.ndarray:

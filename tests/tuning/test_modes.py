@@ -8,7 +8,7 @@ import pytest
 from hard_targets import normals, outcome
 from numpyro import distributions
 from scipy import integrate, stats
-from support import ERRORS, assert_mean, draws_of, slow
+from support import ERRORS, assert_mean, assert_moments, draws_of, slow
 
 import cusps
 
@@ -57,6 +57,14 @@ def test_no_chain_is_left_in_a_mode_without_mass(seed):
     y = np.random.default_rng(0).normal(np.repeat([-3.0, 4], [400, 600]))
     trace = cusps.sample(cusps.from_numpyro(ordered_mixture, y), seed=seed)
     assert_mean(trace.posterior["share"].values, 402 / 1004)
+
+
+def test_a_chain_that_stops_where_no_descent_did_begins_again(monkeypatch):
+    """The search is left blind to the ledge, which holds no mass."""
+    monkeypatch.setattr("cusps.tuning.modes.SPREAD", 0.1)
+    target = cusps.Potential(lambda x: jnp.minimum(200 * x**2, 100 + 2000 * (x - 2.2) ** 2))
+    monkeypatch.setattr("cusps.tuning.modes._WIDEST", 1)
+    assert_moments(draws_of(cusps.sample(target, init=0.0, chains=64, seed=0)), 0, 1 / 400)
 
 
 def test_a_cauchy_has_its_far_tail_and_its_own_log_density():

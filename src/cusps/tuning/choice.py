@@ -7,6 +7,7 @@ from cusps.bridges.recovery import recover
 from cusps.geometry.shortcuts import compressed
 from cusps.posterior import Posterior, as_terms
 from cusps.terms.capabilities import Mixture
+from cusps.terms.logistic import Logistic
 from cusps.terms.term import Term
 from cusps.tuning.base import Sampler
 from cusps.tuning.gibbs import Gibbs
@@ -50,7 +51,8 @@ def best_form(posterior: Posterior) -> Posterior:
     if not found.change.centring.any():
         return terms
     rows = sum(part.offset.size for part in found.parts if isinstance(part, Term))
-    return terms if rows >= _LEAST_CENTRED and Gibbs().suits(terms) else posterior
+    quick = rows >= _LEAST_CENTRED and not terms.having(Logistic)  # whose latents are dear
+    return terms if quick and Gibbs().suits(terms) else posterior
 
 
 def named(name: str) -> Sampler:

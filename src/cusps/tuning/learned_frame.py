@@ -39,12 +39,13 @@ def learn_frame(
     energy_in: Callable[[Frame], Energy],
     step: Callable[[bool], None],
     budget: float,
+    one_mode: bool = False,
 ) -> str | None:
     """Reframe `chains` window by window until the frame settles or `budget` iterations are spent.
 
     `step(near)` advances them to their next points; `near` says that the frame is roughly right.
-    A diagonal frame becomes dense if that is seen to pay. Returns a fault if the target looks
-    improper.
+    A diagonal frame becomes dense if that is seen to pay. If a search found only `one_mode`,
+    chains that are stranded far above it begin again. Returns a fault if the target looks improper.
     """
     size, dense = chains.frame.centre.size, chains.frame.dense
     walled = chains.energy.walls is not None
@@ -62,11 +63,13 @@ def learn_frame(
     for window in range(_MOST_WINDOWS):
         if chains.iterations + length > budget:
             break
-        points, gradients = [], []
+        points, gradients, before = [], [], chains.evaluate(chains.position)[0]
         for _ in range(length):
             step(near)
             points.append(chains.position)
             gradients.append(chains.evaluate(points[-1])[1])
+        if one_mode and window > 2 and _rescued(chains, before):
+            continue
         z, gradient = (np.stack(rows, 1).reshape(-1, size) for rows in (points, gradients))
         # In equilibrium E[(z - mean) . gradient] = size and E gradient = 0.
         virial = ((z - z.mean(0)) * gradient).sum(1).mean() / size
@@ -94,6 +97,24 @@ def learn_frame(
         elif near or window >= 50:
             length = min(3 * length, math.ceil(enough))
     return None
+
+
+def hopeless(size: int) -> float:
+    """A mode so much higher in the potential than another could not be wide enough to matter."""
+    return 30 + 10 * size
+
+
+def _rescued(chains: Chains, before: np.ndarray) -> bool:
+    """Move the chains that have stopped on their way down to where the others are."""
+    z = chains.position
+    value = chains.evaluate(z)[0]
+    gap = value - value.min()
+    low = gap < hopeless(z.shape[1])
+    if not (stranded := ~low & (before - value < gap / 10)).any() or low.mean() < 0.5:
+        return False
+    z[stranded] = np.resize(z[low], (stranded.sum(), z.shape[1]))
+    chains.restart(z)
+    return True
 
 
 def suggested_frame(

@@ -21,7 +21,7 @@ from cusps.samplers.base import Kernel
 from cusps.samplers.hopping import Hopping, Mixture
 from cusps.terms.capabilities import Convex, Smoothable
 from cusps.tuning.base import UNREACHED_MASS, Findings, Review, Warmup
-from cusps.tuning.learned_frame import suggested_frame
+from cusps.tuning.learned_frame import hopeless, suggested_frame
 from cusps.tuning.start import SPREAD, rough_centre, start_at, start_spread
 
 _MOST_MODES = 8  # to hop between
@@ -95,7 +95,7 @@ class Search:
         return 1 < len(self._modes) <= _MOST_MODES
 
     def explore(
-        self, chains: Chains, energy: Callable[[Frame], Energy], learn: Callable[[], str | None]
+        self, chains: Chains, energy: Callable[[Frame], Energy], learn: Callable[..., str | None]
     ) -> str | None:
         """Find the modes, and `learn` the chains' frame unless they are to hop. Returns a fault."""
         modes = self._modes = _that_matter(found) if (found := self._descend()) else []
@@ -107,7 +107,7 @@ class Search:
         # Where other modes hold no mass, a chain that fell into one would stay there.
         only = modes[0].fit if modes and self._several else None
         start_spread(chains, self._warmup.posterior, only)
-        if fault := learn():
+        if fault := learn(one_mode=bool(modes)):
             return fault
         self._modes = max(modes, self._beside(chains.frame, modes), key=len)
         if self.hops or not (warped := self._warped(chains)):
@@ -151,7 +151,7 @@ class Search:
         widths = SPREAD * _WIDEST ** (self._roams * roaming * self._random.random(self._lanes))
         starts = self._centre + widths[:, None] * self._random.uniform(-1, 1, shape)
         ends, found = descend(self._evaluate, starts, self._clock.allows), list[Mode]()
-        left = ends.value < ends.value[:1].sum() + 30 + 10 * shape[1]
+        left = ends.value < ends.value[:1].sum() + hopeless(shape[1])
         for _ in range(_MOST_FITS):
             if not (left.any() and self._clock.allows()):
                 break

@@ -73,7 +73,7 @@ def quantile_regression(pm, X, y):
 
 
 def group_effects(pm, X, y, group):
-    effects = pm.Normal("z", shape=group.max() + 1) * pm.HalfNormal("tau", 2)
+    effects = pm.Normal("z", shape=len(set(group))) * pm.HalfNormal("tau", 2)
     centre = pm.Normal("a", 0, 10) + X @ pm.Normal("beta", 0, 10, shape=X.shape[1])
     pm.Normal("y", centre + effects[group], pm.HalfNormal("sigma", 5), observed=y)
 

@@ -175,7 +175,7 @@ def test_the_mode_is_the_minimum():
     assert np.abs(cusps.restore(y, noise=5, weight=0.4, seed=0).mode - theirs).max() < 0.15
 
 
-@pytest.mark.parametrize("kind", ["colour", "fourier", "downsample"])
+@pytest.mark.parametrize("kind", ["colour", "fourier", slow("downsample")])
 def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
     random, x = np.random.default_rng(0), picture(32)
     noise = random.normal(size=(2, 32, 32))
@@ -194,7 +194,8 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
     if kind == "downsample":  # A quarter as many observations as pixels say nothing of the noise.
         with pytest.warns(cusps.ConvergenceWarning, match="not determine"):
             assert not cusps.restore(y, operator, chains=2, seed=0).converged
-    fit = cusps.restore(y, operator, noise=1 if kind == "downsample" else None, chains=2, seed=0)
+    noise = 1 if kind == "downsample" else None
+    fit = cusps.restore(y, operator, noise=noise, real=True, chains=2, seed=0)
     assert rms(fit.mean - x) < 0.9 * rms(plain - x)
     fit.save(tmp_path / "fit.nc")
     loaded = cusps.load(tmp_path / "fit.nc")
@@ -203,7 +204,7 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
         x.size // 1024,
         4,
     )
-    assert len(loaded.plot().axes) == 5
+    assert len(loaded.plot().axes) == 5 - (kind == "fourier")
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,7 @@ def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
     [
         ("photo.png", {}, "must be an array"),
         (np.ones(9), {}, r"\(rows, columns\)"),
-        (np.ones((3, 9, 9)), {}, "up to four channels"),
+        (np.ones((3, 9, 9, 9)), {}, "up to four channels"),
         (np.ones((9, 9)), {}, "flat.*pass noise="),
         (np.full((9, 9), np.nan), {}, "every pixel"),
         (np.full((9, 9), np.inf), {}, "infinite"),

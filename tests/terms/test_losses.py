@@ -35,7 +35,10 @@ def make(name, *args, **options):
 
 
 def test_every_loss_is_covered():
-    assert set(LOSSES) == set(terms.__all__) - {"Constraint"}
+    assert set(LOSSES) == set(terms.__all__) - {
+        "Constraint",
+        "Poisson",
+    }  # which have tests of their own
 
 
 @pytest.mark.parametrize("name", LOSSES)

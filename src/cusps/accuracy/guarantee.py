@@ -22,6 +22,7 @@ from cusps.operators.base import Identity
 from cusps.posterior import Posterior, bind
 from cusps.terms.capabilities import Convex, Kinked
 from cusps.terms.constraint import Constraint
+from cusps.terms.poisson import Poisson
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.target import Part, Target, as_target, total
 from cusps.terms.term import Term, normal_matrix
@@ -96,6 +97,10 @@ def guarantee(
     step_size = None if step_size is None else checks.number("step_size", step_size)
     if target.has_unknowns:
         return Guarantee(None, "No theorem applies: with unknown weights U is not convex.")
+    if any(isinstance(part, Poisson) for part in target.parts):
+        return Guarantee(
+            None, "No theorem applies: a Poisson term's gradient has no bound at zero."
+        )
     if any(isinstance(part, Constraint) for part in target.parts):
         return Guarantee(None, "No theorem applies: ULA cannot honour a constraint.")
     claims = strong_convexity, growth, lipschitz

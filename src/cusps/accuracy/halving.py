@@ -19,7 +19,7 @@ def bias_by_halving(chains: Chains[OptionallyTested]) -> float:
     """
     start, coarse = chains.save(), chains.kernel
     fine = coarse.replace(step_size=coarse.step_size / 2, steps=2 * coarse.steps)
-    sums = []
+    sums, origin = [], chains.frame.to_x(chains.position).mean(0)
     for kernel in coarse, fine:
         chains.load(start)
         chains.kernel = kernel
@@ -27,7 +27,7 @@ def bias_by_halving(chains: Chains[OptionallyTested]) -> float:
         first, second = np.zeros((2, chains.count, chains.frame.centre.size))
         for _ in range(_MEASURED):
             chains.skip(1)
-            x = chains.frame.stretch(chains.position)
+            x = chains.frame.to_x(chains.position) - origin
             first, second = first + x / _MEASURED, second + x**2 / _MEASURED
         sums.append((first, second))
     chains.kernel = coarse

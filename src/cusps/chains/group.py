@@ -133,7 +133,7 @@ class Group:
             z = kept["position"].swapaxes(0, 1).astype(float, copy=False)
             position = frame.to_x(z) if stretch.as_x else z
             if frame.warp and stretch.as_x:
-                kept["lp"] = kept["lp"] - frame.warp.log_stretch(position).T
+                kept["lp"] = kept["lp"] - frame.warp.log_stretch(frame.warp.to_w(position)).T
             yield kept | {"position": position.swapaxes(0, 1)}
 
     def next_gradients(self, dynamics: Dynamics) -> float:

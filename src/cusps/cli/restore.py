@@ -1,5 +1,6 @@
 """`cusps restore`."""
 
+import itertools
 import re
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     import numpy as np
 
     from cusps.models.runs import ModelOptions
+    from cusps.operators.base import Operator
 
-_MAPS = "mean", "mode", "sd", "lower", "upper"
+_MAPS = "best", "mean", "mode", "sd", "lower", "upper"
 _file_option = partial(typer.Option, exists=True, dir_okay=False)
 
 
@@ -24,7 +26,10 @@ _file_option = partial(typer.Option, exists=True, dir_okay=False)
 def restore(
     options: ModelOptions,
     image: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="A PNG, TIFF, JPEG or npy file.")
+        Path,
+        typer.Argument(
+            exists=True, dir_okay=False, help="A PNG, TIFF, JPEG or npy file; complex for k-space."
+        ),
     ],
     blur: Annotated[
         str | None, typer.Option(help="gaussian:SD, box:WIDTH or disc:RADIUS, in pixels.")
@@ -36,7 +41,19 @@ def restore(
     mask: Annotated[
         Path | None, _file_option(help="An image that is black where pixels are missing.")
     ] = None,
-    noise: Annotated[float | None, typer.Option(help="Its sd. By default, estimated.")] = None,
+    angles: Annotated[
+        str | None,
+        typer.Option(help="For a sinogram, a column an angle: their span, as in 0:180."),
+    ] = None,
+    real: Annotated[bool, typer.Option("--real", help="The k-space is of a real image.")] = False,
+    noise: Annotated[
+        str | None, typer.Option(help='Its sd, or "poisson" for counts. By default, estimated.')
+    ] = None,
+    background: Annotated[float, typer.Option(help="Of counts, in the file's units.")] = 0.0,
+    gain: Annotated[float, typer.Option(help="The file's units for one photon.")] = 1.0,
+    spacing: Annotated[
+        str | None, typer.Option(help="A pixel's size along each axis, as in 3,1,1.")
+    ] = None,
     weight: Annotated[
         float | None, typer.Option(help="Of the prior. By default, estimated.")
     ] = None,
@@ -47,64 +64,98 @@ def restore(
         typer.Option(help="Rows and columns from 0, as in 10:20,40:60, to average; repeatable."),
     ] = None,
 ) -> Answer:
-    """Denoise, deblur or inpaint an image, with a map of the uncertainty."""
+    """Denoise, deblur, inpaint or reconstruct an image or a stack, with its uncertainty."""
     import numpy as np
     import pandas as pd
 
     from cusps.data import pictures
 
-    if blur and kernel:
-        raise ValueError("give --blur or --kernel, not both")
     pixels = pictures.read(image)
-    regions = {text: _slices(text, pixels.shape) for text in region or []}
+    if sum(map(bool, [blur, kernel, angles, np.iscomplexobj(pixels)])) > 1:
+        raise ValueError("give --blur or --kernel, not both; and neither with --angles or k-space")
+    grid = pixels.shape[: pixels.ndim - (pixels.ndim > 2 and pixels.shape[-1] <= 4)]
+    regions = {text: _slices(text, (grid[0],) * 2 if angles else grid) for text in region or []}
     if mask:
-        known = np.atleast_3d(np.ma.filled(pictures.read(mask), 0)).max(2)
-        if known.shape != pixels.shape[:2]:
+        known = np.ma.filled(pictures.read(mask), 0)
+        known = known.max(-1) if known.ndim > len(grid) else known
+        if known.shape != grid:
             raise ValueError(f"the mask has shape {known.shape}, but the image has {pixels.shape}")
         if len(np.unique(known[known != 0])) > 1:
             raise ValueError(f"{mask} has shades of grey, but a mask must be black and white")
         pixels = np.ma.masked_array(pixels, np.broadcast_to(known.T == 0, pixels.T.shape).T)
-    taps = pictures.read(kernel) if kernel else _named_blur(blur, pixels.shape) if blur else None
-    if taps is not None and (taps.ndim != 2 or not taps.sum() > 0):
-        raise ValueError("the kernel must be a grey image with a positive sum")
-    operator = None if taps is None else cusps.operators.Convolution(taps / taps.sum())
+    steps = _numbers("--spacing", spacing, ",") if spacing else None
+    steps = steps or (pictures.spacing(image) if len(grid) == 3 else None)
+    taps = pictures.read(kernel) if kernel else _named_blur(blur, grid) if blur else None
+    operator: Operator | None = None
+    if taps is not None:
+        if taps.ndim not in (2, len(grid)) or not taps.sum() > 0:
+            raise ValueError("the kernel must be a grey image or stack with a positive sum")
+        operator = cusps.operators.Convolution(np.array(taps / taps.sum(), ndmin=len(grid)))
+    elif angles:
+        if len(span := _numbers("--angles", angles, ":")) != 2 or len(grid) != 2:
+            raise ValueError("--angles must be like 0:180, and the file one sinogram")
+        operator = cusps.operators.Radon(np.linspace(span[0], span[1], grid[1], False), grid[0])
+    elif np.iscomplexobj(pixels):
+        operator = cusps.operators.Fourier(np.nan_to_num(np.ma.filled(pixels, 0)) != 0)
+    counted = str(noise).lower() == "poisson"
     fit = cusps.restore(
         pixels,
         operator,
-        noise=noise,
+        noise="poisson"
+        if counted
+        else None
+        if noise is None
+        else _numbers("--noise", str(noise))[0],
+        background=background,
+        gain=gain,
+        real=real,
+        spacing=steps,
+        regions=regions,
         weight=weight,
         isotropic=isotropic,
         positive=positive,
         **options,
     )
 
-    summary = fit.summary()
-    for text, where in regions.items():
-        rows = fit.region(where)
-        rows.index = [f"mean of {text}" + f" channel {c}" * (len(rows) > 1) for c in rows.index]
+    summary, named = fit.summary(), "regions" in fit.trace["summary"]  # as format 1 has none
+    found = {f"mean of {text}": fit.region(text if named else regions[text]) for text in regions}
+    for first, second in itertools.combinations(regions if named else (), 2):
+        found[f"{first} less {second}"] = fit.contrast(first, second)
+    for text, rows in found.items():
+        rows.index = [text + f" channel {c}" * (len(rows) > 1) for c in rows.index]
         summary = pd.concat([summary, rows]).rename_axis("pixel")
+    shown = fit.best[len(fit.best) // 2] if len(grid) == 3 else fit.best
     files: dict[str, Callable[[Path], object]] = {
-        "restored.png": partial(pictures.write_preview, fit.mean, pixels.dtype)
+        "restored.png": partial(
+            pictures.write_preview, shown, np.dtype(float) if angles else pixels.dtype
+        )
     }
     files |= {f"{name}.tif": partial(pictures.write_values, getattr(fit, name)) for name in _MAPS}
     return Answer(fit, summary, files)
 
 
-def _slices(text: str, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    found = re.fullmatch(r"(\d+):(\d+),(\d+):(\d+)", text.replace(" ", ""))
-    top, bottom, left, right = map(int, found.groups()) if found else (0, 0, 0, 0)
-    if not (top < bottom <= shape[0] and left < right <= shape[1]):
-        raise ValueError(
-            f"--region must be like 0:{shape[0]},0:{shape[1]} or inside it, not {text}"
-        )
-    return slice(top, bottom), slice(left, right)
+def _numbers(option: str, text: str, separator: str = " ") -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(separator)))
+    except ValueError:
+        raise ValueError(f"{option} cannot be {text}; see --help") from None
+
+
+def _slices(text: str, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    found = [re.fullmatch(r"(\d+):(\d+)", own) for own in text.replace(" ", "").split(",")]
+    spans = [slice(int(own[1]), int(own[2])) if own else slice(0, 0) for own in found]
+    inside = all(own.start < own.stop <= n for own, n in zip(spans, shape, strict=False))
+    if not (inside and len(spans) == len(shape)):
+        whole = ",".join(f"0:{n}" for n in shape)
+        raise ValueError(f"--region must be like {whole} or inside it, not {text}")
+    return tuple(spans)
 
 
 def _named_blur(text: str, shape: tuple[int, ...]) -> np.ndarray:
     import numpy as np
 
     found = re.fullmatch(r"(gaussian|box|dis[ck]):(\d*\.?\d+)", text.replace(" ", "").lower())
-    if not found or not 0 < float(found[2]) < min(shape[:2]):
+    if not found or not 0 < float(found[2]) < min(shape[-2:]):
         raise ValueError(f"--blur must be like gaussian:1.5, box:5 or disc:3, not {text}")
     kind, size = found[1], float(found[2])
     reach = np.ceil({"gaussian": 3 * size, "box": (size - 1) / 2}.get(kind, size - 0.5))

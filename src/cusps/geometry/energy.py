@@ -41,7 +41,7 @@ class Energy(Pytree):
     ) -> None:
         self.frame, self.walls = frame, region.walls(frame) if region else None
         self.factor = Dense(frame.factor) if frame.dense else None
-        self.has_support = bool(region) or not all(isinstance(part, Term) for part in parts)
+        self.has_support = bool(region) or any(part.has_support for part in parts)
         self.has_support |= bool(hyper and hyper.other)
         self.takes_batches = any(part.takes_batches for part in parts)
         self.valueless = [part for part in parts if part.gradient_only]
@@ -49,7 +49,7 @@ class Energy(Pytree):
         self.of_x: list[Summand] = [part for part in parts if part.sees_weights]
         parts = [part for part in parts if not (part.gradient_only or part.sees_weights)]
         if frame.warp and not hyper:  # No term is then linear in z.
-            self.of_x += parts
+            self.of_x += [shortcut(part, frame.centre.size) for part in parts]
         elif not hyper:
             self._arrange(parts, fitted, softness)
         elif fitted:  # The fit keeps x apart from the weights, so each part has its own shortcuts.
@@ -90,12 +90,12 @@ class Energy(Pytree):
         factor, frame = self.factor, self.frame
         x = (factor.apply(z) if factor else frame.stretch(z.T).T) + frame.centre[:, None]
         if frame.warp:
-            angle, x = frame.warp.angle(x.T).T, frame.warp.to_x(x.T).T
+            w, x = x.T, frame.warp.to_x(x.T).T
         (more, slope), force = total(self.of_x, x), self.force(x)
         slope += force
         if frame.warp:
-            more -= jnp.log(jnp.cosh(angle)).sum(0)
-            slope = slope * jnp.cosh(angle) - jnp.tanh(angle) / frame.warp.scale[:, None]
+            stretch, drift = frame.warp.stretch(w)
+            more, slope = more - frame.warp.log_stretch(w), slope * stretch.T - drift.T
         gradient += factor.adjoint(slope) if factor else frame.pull(slope.T).T
         return value + more, gradient, x, force
 

@@ -2,35 +2,11 @@
 
 import numpy as np
 
+from cusps.geometry.warps import Warp
 from cusps.types import Entries, Points, Pytree
 
 # Past this size a dense factor costs more to fit and to apply than it saves.
 DENSE_LIMIT = 1000
-
-
-class Warp(Pytree):
-    """x = centre + scale sinh((w - centre) / scale) in the `heavy` coordinates, and elsewhere w.
-
-    A tail that falls off as a power of x does so exponentially in w.
-    """
-
-    def __init__(self, centre: np.ndarray, scale: np.ndarray, heavy: np.ndarray) -> None:
-        self.centre, self.scale, self.heavy = centre, scale, heavy
-
-    def angle(self, w: Points) -> Points:
-        return (w - self.centre) / self.scale * self.heavy
-
-    def to_x(self, w: Points) -> Points:
-        xp = w.__array_namespace__()
-        return xp.where(self.heavy, self.centre + self.scale * xp.sinh(self.angle(w)), w)
-
-    def log_stretch(self, x: np.ndarray) -> np.ndarray:
-        """The log of the Jacobian determinant of `to_x`, where it gives x."""
-        return np.log(np.hypot(1, self.angle(x))).sum(-1)
-
-    def to_w(self, x: Points) -> Points:
-        xp = x.__array_namespace__()
-        return xp.where(self.heavy, self.centre + self.scale * xp.asinh(self.angle(x)), x)
 
 
 class Frame(Pytree):

@@ -13,6 +13,11 @@ def wave_axes(shape: Shape) -> tuple[int, ...]:
     return tuple(axis for axis, length in enumerate(shape) if length > 4)[-3:]
 
 
+def is_complex(shape: Shape) -> bool:
+    """Whether the last axis can hold real and imaginary parts. Two channels lose nothing by it."""
+    return len(shape) > 2 and shape[-1] == 2
+
+
 class SpectralFrame(Frame):
     """x = centre + factor * H (spectrum * z), with H the Hartley transform, real and orthogonal.
 
@@ -55,7 +60,8 @@ class SpectralFrame(Frame):
         return self._hartley(gradient * self.factor) * self.spectrum
 
     def to_z(self, x: Points) -> Points:
-        return self._hartley((x - self.centre) / self.factor) / self.spectrum
+        w = self.warp.to_w(x) if self.warp else x
+        return self._hartley((w - self.centre) / self.factor) / self.spectrum
 
     @property
     def _axes(self) -> list[int]:
@@ -71,3 +77,26 @@ class SpectralFrame(Frame):
         last = self._axes[-1]
         inner = xp.split(plus, [1, self.shape[last] - self.shape[last] // 2], last)[1]
         return xp.concatenate([minus, inner], last)
+
+
+class ComplexFrame(SpectralFrame):
+    """The same with the Fourier transform, so that k and -k have scales of their own.
+
+    `spectrum` is given as `np.fft.fftn` lays it out.
+    """
+
+    def stretch(self, z: Points) -> Points:
+        return self._turned(z * self.spectrum, "ifftn") * self.factor
+
+    def _hartley(self, x: Points) -> Points:
+        return self._turned(x, "fftn")
+
+    def _pack(self, minus: Points, plus: Points, xp: ModuleType) -> Points:
+        return minus
+
+    def _turned(self, x: Points, transform: str) -> Points:
+        xp, pairs = x.__array_namespace__(), x.astype("float32").reshape(x.shape[:-1] + self.shape)
+        waves = getattr(xp.fft, transform)(
+            pairs[..., :1] + 1j * pairs[..., 1:], None, self._axes, "ortho"
+        )
+        return xp.concatenate([waves.real, waves.imag], -1).reshape(x.shape)

@@ -3,6 +3,7 @@
 from cusps.operators.base import Repeat
 from cusps.operators.grid import Convolution, Difference, Downsample, Fourier, Linear, Mask
 from cusps.operators.named import Select
+from cusps.operators.projection import Radon
 
 __all__ = [
     "Convolution",
@@ -11,6 +12,7 @@ __all__ = [
     "Fourier",
     "Linear",
     "Mask",
+    "Radon",
     "Repeat",
     "Select",
 ]

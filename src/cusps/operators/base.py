@@ -7,6 +7,7 @@ Compiled code sees x flattened, with one column a chain, so `apply` maps (size, 
 import math
 import sys
 from abc import ABC, abstractmethod
+from typing import overload
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from cusps import checks
+from cusps import checks, precision
 from cusps.types import Array, Entries, Pytree, Shape
 
 # Up to this many entries a fused loop is faster than a call to the matrix library.
@@ -73,8 +74,16 @@ class Operator(Pytree, ABC):
     def __rmatmul__(self, outer: object) -> Operator:
         return Composed(as_operator("the left side of @", outer), self)
 
-    def __call__(self, x: ArrayLike) -> np.ndarray:
-        """The map applied to one array."""
+    @overload
+    def __call__(self, x: jax.Array) -> jax.Array: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, x: ArrayLike) -> np.ndarray: ...
+    def __call__(self, x: ArrayLike) -> Array:
+        """The map applied to one array. Of a JAX array, it works under `jit`, `grad` and `vmap`."""
+        if isinstance(x, jax.Array):
+            with precision.chosen(precision.of_jax()):
+                shape, bound = self.output_shape(x.shape), self.bind(x.shape)
+            return jax.jit(type(bound).apply)(bound, x.astype(float).reshape(-1, 1)).reshape(shape)
         x = checks.finite_array("x", x)
         shape = self.output_shape(x.shape)
         return self.bind(x.shape)._once("apply", x.reshape(-1, 1)).reshape(shape)

@@ -78,12 +78,17 @@ class Difference(MatrixFree):
     """Forward differences along `axes` (by default all), stacked in a new last axis.
 
     They do not wrap round: the last one along each axis is zero. `Norms(Difference())` is isotropic
-    total variation, and `L1(Difference())` anisotropic.
+    total variation, and `L1(Difference())` anisotropic. Each is divided by its axis's `spacing`.
     """
 
-    static = ("shape", "axes")
+    static = ("shape", "axes", "spacing")
 
-    def __init__(self, axes: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, axes: Sequence[int] | None = None, spacing: Sequence[float] | None = None
+    ) -> None:
+        self.spacing = tuple(
+            checks.number("spacing", s) for s in (() if spacing is None else spacing)
+        )
         self.axes = () if axes is None else tuple(np.atleast_1d(axes).tolist())
 
     def input_shape(self, output: Shape | None) -> Shape | None:
@@ -93,12 +98,16 @@ class Difference(MatrixFree):
         if not shape:
             raise ValueError("Difference needs an array x; pass one as init")
         axes = np.lib.array_utils.normalize_axis_tuple(self.axes or range(len(shape)), len(shape))
-        return self.replace(shape=tuple(shape), axes=axes)
+        if len(self.spacing) not in (0, len(axes)):
+            raise ValueError(f"spacing must have {len(axes)} numbers, one for each axis")
+        return self.replace(
+            shape=tuple(shape), axes=axes, spacing=self.spacing or (1.0,) * len(axes)
+        )
 
     def each(self, x: jax.Array) -> list[jax.Array]:
         return [
-            jnp.pad(jnp.diff(x, axis=axis), [(0, int(i == axis)) for i in range(x.ndim)])
-            for axis in self.axes
+            jnp.pad(jnp.diff(x, axis=axis) / step, [(0, int(i == axis)) for i in range(x.ndim)])
+            for axis, step in zip(self.axes, self.spacing, strict=True)
         ]
 
     def forward(self, x: jax.Array) -> jax.Array:
@@ -107,7 +116,8 @@ class Difference(MatrixFree):
     def matrix(self, size: int) -> Entries:
         index, eye = np.arange(size).reshape(self.shape), scipy.sparse.eye_array(size, format="csr")
         ahead = [index.take(np.arange(self.shape[a]) + 1, a, mode="clip") for a in self.axes]
-        return eye[np.stack(ahead, -1).ravel()] - eye[index.repeat(len(ahead))]
+        steps = eye[np.stack(ahead, -1).ravel()] - eye[index.repeat(len(ahead))]
+        return scipy.sparse.diags_array(1 / np.tile(self.spacing, size)) @ steps
 
 
 class Convolution(MatrixFree):

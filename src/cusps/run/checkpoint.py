@@ -34,6 +34,7 @@ class Checkpoint:
             list[tuple[int, int, np.ndarray]](),
         )
         self._settings = _settings(run.options) | self._fingerprint.settings
+        self._settings |= {"the regions": run.use.derived.mark} if run.use.derived else {}
         self._saved = 0  # iterations
         names = "about", "state", "result"
         records = {name: found for name in names if (found := archive.get(f"{run.name}/{name}"))}

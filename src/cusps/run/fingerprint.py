@@ -102,9 +102,15 @@ def _data_of(part: Part) -> list[float]:
     """Far from a kink, no probe tells one offset from another with the same sum."""
     if isinstance(part, Constraint):
         return [_mark(part.lower), _mark(part.upper)]
+    more = [_mark(array) for array in part.identifying()]
     if isinstance(part, Term):
-        return [_mark(part.offset), _mark(part.weight), -1.0 if part.count is None else part.count]
-    return [_mark(array) for array in part.identifying()]
+        return [
+            _mark(part.offset),
+            _mark(part.weight),
+            -1.0 if part.count is None else part.count,
+            *more,
+        ]
+    return more
 
 
 def _mark(array: np.ndarray) -> float:

@@ -46,11 +46,11 @@ class Judge:
         x = kept.draws["position"]
         if kept.stream:
             returned = self.run.use.returned
-            if kept.shown:
-                returned = _varying(kept.shown(x))
+            if mapped := bool(kept.shown and self.variables.mapped):
+                returned = _varying(self.variables.judged(x, None))
             which = np.arange(x.shape[2]) if returned is None else np.flatnonzero(returned)
             verdict = kept.stream.verdict(kept.done, wanted, which)
-            name = self.variables.name_of(which[verdict.coordinate], judged=bool(kept.shown))
+            name = self.variables.name_of(which[verdict.coordinate], judged=mapped)
             return replace(verdict, name=name)
         if self.length and self.margin > 1:  # So few draws cannot show the margin.
             if not (verdict := self._on(x, wanted, final)).converged:

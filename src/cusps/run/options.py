@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -59,6 +59,15 @@ class Options:
         return Clock(self.max_seconds or (math.inf if self.draws else _DEFAULT_SECONDS))
 
 
+class Derived(Protocol):
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Numbers along the last axis, for each x along it."""
+
+    @property
+    def mark(self) -> str:
+        """Tells a checkpoint which they are."""
+
+
 @dataclass(frozen=True)
 class Use:
     """What a model does with the draws of a run, so that the verdict is on what it returns."""
@@ -68,6 +77,7 @@ class Use:
     stacked: bool = False  # whether it stacks the draws with those of other runs
     returned: np.ndarray | None = None  # which numbers of x it returns; by default, all
     view: Callable[[np.ndarray], np.ndarray] | None = None  # how it maps x
+    derived: Derived | None = None  # further numbers for the streamed summary
 
 
 @dataclass(frozen=True)

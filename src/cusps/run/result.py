@@ -83,6 +83,9 @@ def make_result(findings: Findings, judge: Judge, checkpoint: Checkpoint | None)
         attrs = attrs | {"thin": 1, "file": str(path)}
     if (kept.shown or not variables.mapped) and (table := kept.summary()) is not None:
         groups["summary"] = variables.summary(table, {"statistic": list(STATISTICS)})
+        if judge.run.use.derived:
+            more = table[:, kept.draws["position"].shape[2] :]
+            groups["summary"]["derived"] = ("statistic", "number"), more
     groups |= variables.data()
     for group in groups.values():
         group.attrs = {"inference_library": "cusps", "inference_library_version": version("cusps")}

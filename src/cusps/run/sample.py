@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
@@ -110,10 +111,7 @@ def drive(target: Target, run: Run) -> Result:
         sampler = options.sampler or named(plan.sampler)
         advice = "" if run.use.in_memory else ", or pass keep= or checkpoint="
         room = room_for_draws(plan.chains, variables.numbers, plan.keep or options.draws, advice)
-        shown = (
-            partial(variables.judged, view=None) if variables.mapped and not plan.spill else None
-        )
-        kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep, shown)
+        kept = KeptDraws(DrawBuffer(plan.chains, 0), plan.keep, _summarised(run, plan, variables))
         goal, judge = checkpoint.load_draws(kept) if checkpoint else 0, Judge(kept, variables, run)
         if checkpoint and (stored := checkpoint.result(run)):
             findings, judged = stored
@@ -139,6 +137,15 @@ def drive(target: Target, run: Run) -> Result:
         return make_result(
             Findings(fault=checkpoint.fault if checkpoint else None) + findings, judge, checkpoint
         )
+
+
+def _summarised(
+    run: Run, plan: Plan, variables: Variables
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """What a streamed summary is of, if not the position."""
+    if derived := run.use.derived:
+        return lambda x: np.concatenate([x, derived(x)], -1)
+    return partial(variables.judged, view=None) if variables.mapped and not plan.spill else None
 
 
 def _sample(

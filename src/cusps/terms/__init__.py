@@ -1,7 +1,7 @@
 """The terms that add up to a target.
 
 Each is `Term(operator=None, *, offset=0.0, weight=1.0)` and means sum_i weight_i * loss(r_i), with
-r = operator @ x - offset. `Constraint` takes bounds instead.
+r = operator @ x - offset. `Constraint` takes bounds instead, and `Poisson` counts.
 """
 
 from cusps.terms.ball_distance import BallDistance
@@ -12,6 +12,7 @@ from cusps.terms.huber import Huber
 from cusps.terms.l1 import L1
 from cusps.terms.logistic import Logistic
 from cusps.terms.norms import Norms
+from cusps.terms.poisson import Poisson
 from cusps.terms.quadratic import Quadratic
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "Huber",
     "Logistic",
     "Norms",
+    "Poisson",
     "Quadratic",
 ]

@@ -25,16 +25,20 @@ class Convex(Term):
         """Between its kinks."""
 
 
-class Kinked(Convex):
+class Proximable(Term):
+    """A convex loss that is too sharp for gradient steps, with the map that replaces them."""
+
+    @abstractmethod
+    def dual_prox(self, u: jax.Array, step: Scalar) -> jax.Array:
+        """The proximal map of the weighted loss's convex conjugate."""
+
+
+class Kinked(Convex, Proximable):
     """A convex loss with kinks, and a proximal map."""
 
     @abstractmethod
     def kink_set(self, size: int) -> str | None:
         """A word for the shape of a bound term's kinks in x, or None if none has any weight."""
-
-    @abstractmethod
-    def dual_prox(self, u: jax.Array, step: Scalar) -> jax.Array:
-        """The proximal map of the weighted loss's convex conjugate."""
 
     @abstractmethod
     def sides(self, x: jax.Array) -> jax.Array:

@@ -124,6 +124,7 @@ class Part(Target, Pytree, ABC):
     unknowns: Powers = ()  # that multiply the weight
     gradient_only = False
     lipschitz: float | None = None  # of the gradient, if that is all that is known
+    has_support = True  # It may be infinite somewhere.
     on_host = False  # It calls back into Python.
     sees_weights = False  # It takes the logarithms of the unknown weights too, after x.
     takes_batches = False  # It is to be given all chains at once.

@@ -13,7 +13,7 @@ from cusps.operators.base import Matrix
 from cusps.operators.named import OperatorLike, operator_of
 from cusps.terms.target import Part
 from cusps.terms.unknown import Weight
-from cusps.types import Evaluation, Points, Shape
+from cusps.types import Array, Evaluation, Points, Shape
 
 
 class TermOptions(TypedDict, total=False):
@@ -27,6 +27,7 @@ class Term(Part):
     """sum_i weight_i * loss(r_i), with r = operator @ x - offset."""
 
     weight: np.ndarray
+    has_support = False
     degree: int | None = None  # k, if loss(c r) = c^k loss(r); an unknown weight needs it
 
     def __init__(
@@ -82,6 +83,10 @@ class Term(Part):
     def normaliser(self, bound: Self) -> float:
         rows = np.count_nonzero(bound.per_row(bound.weight)) if self.count is None else self.count
         return rows / (self.degree or 1)
+
+    def stiffness(self) -> Array:
+        """For each loss of a bound term, a number to which its curvature is about proportional."""
+        return self.weight
 
     def per_row(self, weights: Points) -> Points:
         """One weight a loss, repeated to one a row of r."""

@@ -5,7 +5,6 @@ u_t' = dual_prox(u_t + c_t W_t residual_t(2 x' - x)) for those with kinks. It co
 inverse of the frame's covariance S is at least half the curvature of f plus sum_t c_t A_t' W_t A_t.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from cusps.chains.compiler import OnDevices, compiled
 from cusps.geometry.frame import Frame
-from cusps.terms.capabilities import Kinked
+from cusps.terms.capabilities import Proximable
 from cusps.terms.target import Part, total
 from cusps.tuning.probes import row_weights
 from cusps.types import GoingOn, Tree
@@ -24,13 +23,12 @@ _ROUND = 20  # steps between two looks at how far x has moved
 
 
 class Search(NamedTuple):
-    """`rates` are the c_t. `lower` bounds x, and needs a diagonal frame."""
+    """`rates` are the c_t."""
 
     smooth: Sequence[Part]
-    kinked: Sequence[Kinked]
+    kinked: Sequence[Proximable]
     rates: Sequence[float]
     frame: Frame
-    lower: float = -math.inf
 
 
 def find_mode(
@@ -53,15 +51,17 @@ def find_mode(
 
 
 def _iterate(search: Search, state: Tree) -> Tree:
-    smooth, kinked, rates, frame, lower = search
+    smooth, kinked, rates, frame = search
 
     def once(_: int, state: Tree) -> Tree:
         x, duals, gradient = state[0], [], total(smooth, state[0])[1]
         gradient += sum(term.operator.adjoint(u) for term, u in zip(kinked, state[1], strict=True))
-        new = jnp.maximum(x - frame.stretch(frame.pull(gradient.T)).T, lower)
+        new = x - frame.stretch(frame.pull(gradient.T)).T
         for term, rate, u in zip(kinked, rates, state[1], strict=True):
             free = u + rate * row_weights(term) * term.residual(2 * new - x)
-            duals.append((term.dual_prox(free, rate * term.weight[:, None]), free))
+            duals.append(
+                (term.dual_prox(free, rate * jnp.asarray(term.stiffness())[:, None]), free)
+            )
         return new, [u for u, _ in duals], [u == free for u, free in duals]
 
     return jax.lax.fori_loop(0, _ROUND, once, state)

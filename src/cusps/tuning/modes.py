@@ -15,7 +15,8 @@ from cusps.chains.compiler import OnDevices, compiled
 from cusps.chains.context import Context
 from cusps.geometry.descent import descend
 from cusps.geometry.energy import Energy
-from cusps.geometry.frame import Frame, Warp
+from cusps.geometry.frame import Frame
+from cusps.geometry.warps import Sinh
 from cusps.posterior import Posterior
 from cusps.samplers.base import Kernel
 from cusps.samplers.hopping import Hopping, Mixture
@@ -196,7 +197,7 @@ class Search:
             return None
         scale = np.where(heavy, scale, chains.frame.sd)
         factor = np.diag(scale) if chains.frame.dense else scale
-        return Frame(centre, factor, Warp(centre, scale, heavy))
+        return Frame(centre, factor, Sinh(centre, scale, heavy))
 
     def _fit(self, x: np.ndarray, scale: float) -> Frame | None:
         """From the gradients at points that grow or shrink to the mode's own size."""

@@ -8,11 +8,12 @@ import numpy as np
 import scipy
 
 from cusps.chains.compiler import OnDevices, compiled
+from cusps.terms.target import Part
 from cusps.terms.term import Term
 
 
 def on_device(
-    function: Callable[[Sequence[Term], jax.Array], jax.Array], terms: Sequence[Term], x: np.ndarray
+    function: Callable[[Sequence[Part], jax.Array], jax.Array], terms: Sequence[Part], x: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """x -> function(terms, x), compiled for arrays like `x`, from and to NumPy."""
     placed = OnDevices(list(terms)).on()
@@ -21,13 +22,18 @@ def on_device(
 
 
 def row_weights(term: Term) -> jax.Array:
-    return jnp.repeat(term.weight, term.offset.size // term.weight.size)[:, None]
+    return jnp.repeat(term.stiffness(), term.offset.size // term.weight.size)[:, None]
 
 
-def normal_products(terms: Sequence[Term], v: jax.Array) -> jax.Array:
-    """A' W A v for each term, with W its weights."""
-    products = [t.operator.adjoint(row_weights(t) * t.operator.apply(v[:, None])) for t in terms]
-    return jnp.stack(products)[..., 0]
+def normal_products(parts: Sequence[Part], v: jax.Array) -> jax.Array:
+    """A' W A v for each term, with W its `stiffness`. Any other part counts as the identity."""
+
+    def product(part: Part, v: jax.Array) -> jax.Array:
+        if not isinstance(part, Term):
+            return v
+        return part.operator.adjoint(row_weights(part) * part.operator.apply(v))
+
+    return jnp.stack([product(part, v[:, None]) for part in parts])[..., 0]
 
 
 def largest_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], size: int) -> float:

@@ -14,16 +14,17 @@ from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
 from cusps.geometry.spectral import wave_axes
 from cusps.geometry.walls import Box
+from cusps.geometry.warps import Softplus
 from cusps.posterior import Posterior
 from cusps.samplers.hmc import OptionallyTested
-from cusps.terms.quadratic import Quadratic
+from cusps.terms.capabilities import Kinked
+from cusps.terms.target import Part
 from cusps.terms.term import Term
 from cusps.tuning.base import (
     Findings,
     Sampler,
     Tuned,
     Warmup,
-    every_part,
     fills_a_core,
     only_bounds,
     potential_value,
@@ -59,7 +60,7 @@ class SpectralHMC(Sampler):
     tolerance: float = 0.02
 
     accuracy = "approximate"
-    needs = potential_value, only_bounds, every_part(Term, "a term")
+    needs = (only_bounds,)
     patience = 100
 
     def __post_init__(self) -> None:
@@ -69,20 +70,27 @@ class SpectralHMC(Sampler):
         """Whether the target is an image's, with nothing that it would only estimate."""
         imaging = any(term.operator.matrix_free for term in posterior.having(Term))
         small = posterior.size <= _LEAST_IMAGE or len(wave_axes(posterior.shape)) < 2
-        return imaging and not (small or posterior.hyper or self.unmet(posterior))
+        return imaging and not (
+            small or posterior.hyper or posterior.lacking(Term) or self.unmet(posterior)
+        )
 
     def default_chains(self, posterior: Posterior) -> int:
         return 2 if fills_a_core(posterior) else 16
 
     def tune(self, warmup: Warmup) -> Tuned:
         posterior = warmup.posterior
-        exact = posterior.size <= _EXACT_LIMIT if self.exact is None else self.exact
+        valueless = potential_value(posterior)
+        if self.exact and valueless:
+            raise TypeError(f"SpectralHMC(exact=True) {valueless}")
+        exact = (
+            posterior.size <= _EXACT_LIMIT and not valueless if self.exact is None else self.exact
+        )
         if not exact and warmup.chains < 2:
             raise ValueError(
                 "SpectralHMC measures its bias between chains, so it needs at least two"
             )
         settling = _Settling(warmup)
-        chains, duration = settling.chains, QUARTER_TURN * (2 if posterior.region else 1)
+        chains, duration = settling.chains, QUARTER_TURN * (2 if settling.region else 1)
         attrs: Attrs = {"accuracy": "exact" if exact else "approximate"}
         try:
             unsettled = not settling.run() and bool(posterior.hyper)
@@ -131,17 +139,23 @@ def _settle_untested(
     raise ValueError(f"the bias does not fall to {tolerance:g}; use SpectralHMC(exact=True)")
 
 
+def _first_curvature(part: Part) -> float:
+    """A loss with a kink is at most about as stiff as a parabola of its own width."""
+    return np.max(part.weight) / 4 if isinstance(part, Kinked) else float(isinstance(part, Term))
+
+
 class _Settling:
     """Untested iterations, between which the frame is refitted and unknown weights are moved."""
 
     def __init__(self, warmup: Warmup) -> None:
         posterior = warmup.posterior
-        self.hyper, self.terms, self.size = (
-            posterior.hyper,
-            posterior.having(Term),
-            posterior.x_size,
-        )
+        self.hyper, self.terms, self.size = posterior.hyper, posterior.parts, posterior.x_size
         self.region = posterior.region.of_first(self.size) if posterior.region else None
+        self.floor = None
+        if self.region and wave_axes(posterior.shape):
+            lower, upper = self.region.bounds()
+            if np.isfinite(lower).all() and not np.isfinite(upper).any():
+                self.region, self.floor = None, lower
         self.theta, self.fit = np.zeros(len(self.hyper)), SpectralFit(self.terms, posterior.shape)
         # The weights are part of the law, so no `warmup` cuts their estimation short.
         free = self.hyper or warmup.iterations is None
@@ -151,10 +165,17 @@ class _Settling:
             if posterior.starts is None
             else posterior.starts[:, : self.size]
         )
-        # A loss with a kink is at most about as stiff as a parabola of its own width.
-        widths = [1.0 if isinstance(t, Quadratic) else t.weight.max() / 4 for t in self.terms]
-        frame = self.fit.frame(start.mean(0), np.array(widths), bool(self.region))
-        kernel = OptionallyTested(_FIRST_STEP, 6, False)
+        curvatures = np.array([_first_curvature(part) for part in self.terms])
+        if posterior.lacking(Term):  # Nothing is known of a function until it has been tried.
+            frame = self.fit.frame(start[0], curvatures, True)
+            moved = frame.to_x(warmup.context.random.normal(size=self.size))
+            opaque = [not isinstance(part, Term) for part in self.terms]
+            curvatures[opaque] = self.fit.measure(start[0], moved)[1, opaque]
+        frame = self._frame(start.mean(0), curvatures)
+        if self.floor is not None:
+            start = np.maximum(start, self.floor + frame.sd)
+        stiffness = [self.fit.stiffness(frame, curvatures) for _ in range(4)][-1]
+        kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, _STABLE / math.sqrt(stiffness)), False)
         self.chains = warmup.make_chains(kernel, self._energy(frame))
         z = frame.to_z(start) + warmup.context.random.normal(size=(warmup.chains, self.size))
         if isinstance(walls := self.chains.energy.walls, Box):
@@ -184,7 +205,7 @@ class _Settling:
             self.theta, before = self.theta + np.clip(gain * move, -0.5, 0.5), move
             history.append([*np.log(values + 1e-300), *self.theta])
             curvatures = self.hyper.scales(self.theta) * curvatures
-            frame = self.fit.frame(x.mean(0), curvatures, bool(self.region))
+            frame = self._frame(x.mean(0), curvatures)
             self.stable_step = _STABLE / math.sqrt(self.fit.stiffness(frame, curvatures))
             chains.kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, self.stable_step), False)
             chains.reframe(self._energy(frame), frame.to_z(x))
@@ -201,6 +222,15 @@ class _Settling:
             [chance + 0.01 * bool(self.hyper), 0.02 + chance], [terms, self.theta.size]
         )
         return bool((drift < allowed).all())
+
+    def _frame(self, centre: np.ndarray, curvatures: np.ndarray) -> Frame:
+        frame = self.fit.frame(centre, curvatures, bool(self.region))
+        if self.floor is None:
+            return frame
+        warp = Softplus(self.floor, frame.sd)
+        return frame.replace(
+            centre=warp.to_w(np.maximum(centre, self.floor + frame.sd / 2)), warp=warp
+        )
 
     def _energy(self, frame: Frame) -> Energy:
         terms = [t.times(s) for t, s in zip(self.terms, self.hyper.scales(self.theta), strict=True)]

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cusps.geometry.frame import Frame
-from cusps.geometry.spectral import SpectralFrame, wave_axes
+from cusps.geometry.spectral import ComplexFrame, SpectralFrame, is_complex, wave_axes
+from cusps.terms.target import Part
 from cusps.terms.term import Term
 from cusps.tuning.probes import normal_products, on_device, row_weights
 from cusps.types import Shape
@@ -20,20 +21,23 @@ from cusps.types import Shape
 _IMPULSES = 6  # whose responses are averaged, since a mask makes them differ
 
 
-def _secants(terms: Sequence[Term], pair: jax.Array) -> jax.Array:
+def _secants(terms: Sequence[Part], pair: jax.Array) -> jax.Array:
     """Each term's value at the second column, and its curvature between the two."""
     found = []
     for term in terms:
-        r = term.residual(pair)
-        value, slope = term.weighted(r)
+        if isinstance(term, Term):
+            r, weights = term.residual(pair), row_weights(term)
+            value, slope = term.weighted(r)
+        else:  # Its value may be unknown, or negative.
+            r, weights, value, slope = pair, jnp.ones(()), jnp.ones((1, 2)), term.evaluate(pair)[1]
         moved, turned = jnp.diff(r, axis=1), jnp.diff(slope, axis=1)
-        secant = (turned * moved).sum() / ((row_weights(term) * moved**2).sum() + 1e-30)
-        found.append(jnp.stack([value[:, 1].sum(), secant]))
+        secant = (turned * moved).sum() / ((weights * moved**2).sum() + 1e-30)
+        found.append(jnp.stack([jnp.abs(value[:, 1].sum()), jnp.abs(secant)]))
     return jnp.stack(found, 1)
 
 
 class SpectralFit:
-    def __init__(self, terms: Sequence[Term], shape: Shape) -> None:
+    def __init__(self, terms: Sequence[Part], shape: Shape) -> None:
         self.shape, size = tuple(shape) or (1,), int(np.prod(shape))
         self.products = on_device(normal_products, terms, np.zeros(size))
         self._secants = on_device(_secants, terms, np.zeros((size, 2)))
@@ -53,7 +57,8 @@ class SpectralFit:
             return Frame(centre, (pixels * np.max(top) / np.mean(top) / 2) ** -0.5)
         shares = (curvatures[:, None] * self._diagonals / pixels).mean(1)
         spectrum = sum(share * s for share, s in zip(shares, self._spectra, strict=True))
-        return SpectralFrame(centre, pixels**-0.5, np.maximum(spectrum, 1e-6) ** -0.5, self.shape)
+        kind = ComplexFrame if is_complex(self.shape) else SpectralFrame
+        return kind(centre, pixels**-0.5, np.maximum(spectrum, 1e-6) ** -0.5, self.shape)
 
     def hessian_times(self, frame: Frame, curvatures: np.ndarray, z: np.ndarray) -> np.ndarray:
         """In the frame's coordinates, when the terms have these curvatures."""
@@ -80,15 +85,19 @@ class SpectralFit:
             blind = passed.max() < 1e-4 * np.abs(self._response(index, out.argmin())).max()
             coverage = np.ones(passed.size) if blind else passed / passed.max()
             merit = np.round(coverage, 2) - 1e-3 * out.ravel() + 1e-4 * random.random(passed.size)
+            merit[1::2] -= is_complex(shape)  # Impulses are real.
             places = np.argsort(-merit)[:_IMPULSES]
             response = np.mean([self._response(index, place) for place in places], axis=0)
             across = tuple(slice(None) if a in axes else slice(1) for a in range(len(shape)))
-            spectrum = np.abs(
-                np.fft.rfftn(response[across], axes=axes) if axes else response[across]
-            )
+            spectrum = response[across]
+            if axes and is_complex(shape):
+                imaginary = response[(*across[:-1], slice(1, 2))]
+                spectrum = np.fft.fftn(spectrum + 1j * imaginary, axes=axes)
+            elif axes:
+                spectrum = np.fft.rfftn(spectrum, axes=axes)
             peak = max(response.flat[0], 1e-300)
             full = [spectrum.shape[a] if a in axes else n for a, n in enumerate(shape)]
-            self._spectra.append(np.broadcast_to(spectrum / peak, full))
+            self._spectra.append(np.broadcast_to(np.abs(spectrum) / peak, full))
             diagonals.append(peak * coverage)
         self._diagonals = np.array(diagonals)
 

@@ -1,113 +1,137 @@
-"""Total-variation restoration of an image, with its uncertainty."""
+"""Restoration of an image, with its uncertainty."""
 
 import math
-import os
 import warnings
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, Unpack
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import ndimage, special
 
 from cusps import checks, terms
 from cusps.errors import DataWarning
-from cusps.models.image.fit import ImageFit, axes_of
+from cusps.models.image.averages import Averages, Where
+from cusps.models.image.dim import is_dim, likeliest_weight
+from cusps.models.image.estimates import Estimates
+from cusps.models.image.fit import ImageFit
+from cusps.models.image.likelihoods import Counts, Gaussian, Likelihood
+from cusps.models.image.measurements import Measurements
 from cusps.models.runs import Job, ModelOptions, Runs
-from cusps.operators.base import Identity, Operator
-from cusps.operators.grid import Convolution, Difference, Mask
-from cusps.posterior import bind
+from cusps.operators.complex import Joined
+from cusps.operators.grid import Convolution, Difference
+from cusps.operators.named import OperatorLike
 from cusps.run.options import Use
-from cusps.terms.capabilities import Kinked
-from cusps.terms.target import Target
-from cusps.terms.term import Term
+from cusps.terms.target import Target, as_target
 from cusps.terms.unknown import Weight, unknown
-from cusps.tuning.mode import Search, find_mode
-from cusps.tuning.probes import largest_eigenvalue
 from cusps.tuning.spectral import SpectralHMC
-from cusps.tuning.spectral_fit import SpectralFit
-from cusps.types import GoingOn
+from cusps.types import Attrs, Shape
 
-_MOST_NUMBERS = 2**24  # 4,096 a side, which takes tens of gigabytes
-_VAGUEST_NOISE = 1.0  # the error of its logarithm; past this its very order is in doubt
-_MODE_ROUNDS = 150  # Photographs take under twenty.
 _ESS = 200  # of the worst pixel: its sd to 5%, and most pixels' far better
 _FLATTEST = 0.02  # A learned prior expects neighbours to differ by at least this many noise sds.
 
 
 def restore(
     image: ArrayLike,
-    operator: Operator | None = None,
+    operator: OperatorLike = None,
     *,
-    noise: float | None = None,
+    noise: float | Literal["poisson"] | None = None,
     weight: float | None = None,
     isotropic: bool = True,
     positive: bool = False,
+    background: ArrayLike = 0.0,
+    gain: float = 1.0,
+    real: bool = False,
+    shape: Shape | None = None,
+    spacing: Sequence[float] | None = None,
+    channel_axis: int | None = None,
+    prior: Target | None = None,
+    regions: Mapping[str, Where] | None = None,
     **options: Unpack[ModelOptions],
 ) -> ImageFit:
     """Sample exp(-U) for U = |operator @ x - image|^2 / (2 noise^2) + weight * TV(x).
 
     Args:
-        image: (rows, columns), or (rows, columns, channels); complex for `operators.Fourier`. NaN
-            marks a missing pixel.
-        operator: one of `cusps.operators`, or several joined by `@`. Left out, it denoises.
-        noise, weight: in the image's own units. Left out, they are estimated.
-        isotropic: whether TV sums the length of the gradient, or the sizes of its two parts.
-        positive: whether to require x >= 0.
+        image: (rows, columns) or (planes, rows, columns), and then up to four channels; or what the
+            operator makes of that, such as k-space or a sinogram. NaN marks a missing value.
+        operator: one of `cusps.operators`, several joined by `@`, or a matrix; none to denoise.
+        noise: its sd, in the image's own units; left out, it is estimated. "poisson" is for counts.
+        weight: left out, it is estimated.
+        isotropic: whether TV sums the length of the gradient, or the sizes of its parts.
+        positive: whether to require x >= 0, as counts always do.
+        background, gain: the image is gain * Poisson((operator @ x + background) / gain).
+        real: whether k-space is known to come from a real image.
+        shape: of x, if the operator is a matrix.
+        spacing: the size of a pixel along each spatial axis.
+        channel_axis: where any number of channels lie. In the fit they come last.
+        prior: a target to use in place of weight * TV(x).
+        regions: masks or slices by name, whose means and contrasts are to come from all the draws.
         options: passed to `sample`, such as `seed`. `ess` is 200 by default.
     """
-    runs = Runs(options)
-    noise = None if noise is None else checks.number("noise", noise)
+    runs, counted = Runs(options), isinstance(noise, str) and noise.lower() == "poisson"
+    sd = None if counted or noise is None else checks.number("noise", noise)
     weight = None if weight is None else checks.number("weight", weight)
-    model = _Model.of(image, operator, isotropic)
-    start, unit = model.first_guess(), noise or model.rough_noise()
-    estimated = [name for name, given in [("noise", noise), ("weight", weight)] if not given]
-    noise = noise or (unit if model.pointwise else None)
-    bound = [terms.Constraint(lower=0)] if positive else []
-    free = start.size - math.prod(start.shape[2:])  # TV is blind to each channel's level.
-    precision = (unknown("precision", shape=1, rate=1e-3) * unit**-2).counting(model.observations)
-    rate = (unknown("rate", shape=1, rate=_FLATTEST * free) * (1 / unit)).counting(free)
-    target = sum(bound, model.target(noise**-2 if noise else precision, weight or rate))
-
+    if not counted and (np.any(background) or gain != 1):
+        raise TypeError('background and gain are for noise="poisson"')
+    if prior is not None and (weight or spacing is not None or not isotropic):
+        raise TypeError("weight, spacing and isotropic are for total variation, not for prior=")
     with runs:
+        data = Measurements.of(image, operator, shape, channel_axis, real or runs.of_format_1)
+        if (positive := positive or counted) and "part" in data.axes:
+            raise TypeError("a complex image cannot be positive; pass real=True if it is real")
+        law: Likelihood = (
+            Counts.of(data, background, gain)
+            if counted
+            else Gaussian.of(data, sd, runs.of_format_1)
+        )
+        start, unit = law.start(), law.unit
+        estimated = ["noise"] * (not (sd or counted)) + ["weight"] * (not (weight or prior))
+
+        def penalty(rate: Weight | float) -> Target:
+            return _variation(data, isotropic, spacing, rate) if prior is None else as_target(prior)
+
+        bound, likelihood = [terms.Constraint(lower=0)] * positive, law.target()
+        if isinstance(law, Counts) and "weight" in estimated and is_dim(law):
+            weight = likeliest_weight(law, lambda own: sum(bound, likelihood + penalty(own)), runs)
+        # Where x is held above zero, the likelihood blames the noise for what lifts a black ground.
+        evident = data.pointwise or (positive and data.is_picture and not runs.of_format_1)
+        learned = "noise" in estimated and not evident and penalty(1).has_value
+        if isinstance(law, Gaussian) and learned:
+            precision = unknown("precision", shape=1, rate=1e-3) * unit**-2
+            likelihood = law.target(precision.counting(int(law.exact.sum())))
+        free = start.size - math.prod(start.shape[data.spatial :])  # TV is blind to each level.
+        rate = (unknown("rate", shape=1, rate=_FLATTEST * free) * (1 / unit)).counting(free)
+        target = sum(bound, likelihood + penalty(weight or rate))
         sampler = runs.options.sampler or SpectralHMC()
-        if not (isinstance(sampler, SpectralHMC) or (noise and weight)):
+        if target.has_unknowns and not isinstance(sampler, SpectralHMC):
             raise TypeError("only the default sampler estimates the noise and the weight")
         returned = np.zeros(start.shape, bool)
-        returned[model.inside] = True  # The pixels past the edge are far slower to mix.
+        returned[data.inside] = True  # The pixels past the edge are far slower to mix.
+        averages = None if runs.of_format_1 else Averages(data, regions or {})
         own = replace(runs.options, sampler=sampler, init=start, ess=runs.options.ess or _ESS)
-        run = runs.one(Job(target, own, Use(summary=True, returned=returned)))
-    attrs = {str(name): value for name, value in run.attrs.items()}
-    draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()["x"]
-    if not noise:
-        noise = unit * attrs.pop("precision_estimate") ** -0.5
-        if not model.determines(noise, summary.sel(statistic="mean").values):
-            runs.fail("The data do not determine the noise. Give its value as noise=.")
-    weight = weight or attrs.pop("rate_estimate") / unit
-    attrs |= {"noise": noise, "weight": weight, "estimated": " and ".join(estimated)}
-    attrs |= {"isotropic": int(isotropic), "positive": int(positive)}
+        run = runs.one(Job(target, own, Use(summary=True, returned=returned, derived=averages)))
 
-    pair = np.array([draws[0, 0], draws[-1, -1]])
-    lower = 0.0 if positive else -math.inf
-    mode = runs.mode(partial(_mode, model.target(noise**-2, weight), pair, lower), start.shape)
-    attrs |= runs.verdict([run])
-    axes = axes_of(start.ndim)
-    groups = {
-        "/": xr.Dataset(attrs=attrs),
-        "posterior": xr.Dataset({"x": (("chain", "draw", *axes), draws[:, :, *model.inside])}),
-        "summary": xr.Dataset(
-            {
-                "x": (("statistic", *axes), summary.values[:, *model.inside]),
-                "mode": (axes, mode[model.inside]),
-            },
-            {"statistic": summary["statistic"].values},
-        ),
-        "constant_data": xr.Dataset({"image": ([f"data_{a}" for a in axes], model.shown(start))}),
-    }
-    fit = ImageFit(xr.DataTree.from_dict(groups))
-    if isinstance(operator, Convolution) and _rings(fit, model.y):
+    attrs = {str(name): value for name, value in run.attrs.items()}
+    draws, summary = np.asarray(run["posterior/x"]), run.children["summary"].to_dataset()
+    mean = summary["x"].sel(statistic="mean").values
+    if isinstance(law, Gaussian) and learned:
+        law = replace(law, unit=unit * attrs.pop("precision_estimate") ** -0.5)
+        if not law.determined(mean):
+            runs.fail("The data do not determine the noise. Give its value as noise=.")
+    weight = weight or (1.0 if prior else attrs.pop("rate_estimate") / unit)
+    attrs |= {"weight": math.nan if prior else weight, "estimated": " and ".join(estimated)}
+    attrs |= {"isotropic": int(isotropic), "positive": int(positive)} | _of_noise(law)
+
+    estimates = Estimates(law, penalty(weight), np.array([draws[0, 0], draws[-1, -1]]), positive)
+    mode = runs.mode(estimates.mode, start.shape)
+    tuned = None
+    if prior is None and np.isfinite(mode).all():
+        tuned = estimates.tuned(mode, runs.random, runs.going_on)
+    attrs |= runs.verdict([run]) | {"best_weight": weight * tuned[1] if tuned else math.nan}
+    maps = {"mode": mode, "best": tuned[0] if tuned else mean}
+    fit = ImageFit(_trace(law, attrs, draws, summary, maps, averages))
+    if isinstance(operator, Convolution) and _rings(fit, data.y):
         message = (
             f"The restored mean falls to {fit.mean.min():.3g}, though the picture has no negative "
             "pixel. Such ringing suggests that the kernel is wider than the true blur."
@@ -116,133 +140,51 @@ def restore(
     return fit
 
 
-def _mode(target: Target, pair: np.ndarray, lower: float, going_on: GoingOn) -> np.ndarray | None:
-    """Given two draws. It is found to a three-hundredth of their spread."""
-    posterior, (first, second) = bind(target, pair[0]), pair.reshape(2, -1)
-    fit, (variation,) = (
-        SpectralFit(posterior.having(Term), posterior.shape),
-        posterior.having(Kinked),
+def _variation(
+    data: Measurements, isotropic: bool, spacing: Sequence[float] | None, rate: Weight | float
+) -> Target:
+    differences = Difference(range(data.spatial), spacing)
+    if not isotropic:
+        return terms.L1(differences, weight=rate)
+    return terms.Norms(Joined() @ differences if "part" in data.axes else differences, weight=rate)
+
+
+def _of_noise(law: Likelihood) -> Attrs:
+    if isinstance(law, Counts):
+        return {"noise": math.nan, "gain": law.gain}
+    return {"noise": law.unit, "saturated": int(np.count_nonzero(law.sides))}
+
+
+def _trace(
+    law: Likelihood,
+    attrs: Attrs,
+    draws: np.ndarray,
+    summary: xr.Dataset,
+    maps: dict[str, np.ndarray],
+    averages: Averages | None,
+) -> xr.DataTree:
+    data, axes = law.data, law.data.axes
+    table = xr.Dataset(
+        {"x": (("statistic", *axes), summary["x"].values[:, *data.inside])}
+        | {name: (axes, own[data.inside]) for name, own in maps.items()},
+        {"statistic": summary["statistic"].values},
     )
-    values, curvatures = fit.measure(first, second)
-    # The mode is flatter than a draw; and two small draws may have no kink between them.
-    curvatures[1] = max(4 * curvatures[1], variation.weight.sum() / values[1])
-    frame = fit.frame((first + second) / 2, curvatures, diagonal=lower > -math.inf)
-    stiffness = largest_eigenvalue(
-        partial(fit.hessian_times, frame, curvatures * [0.5, 1]), first.size
-    )
-    frame = frame.replace(factor=frame.factor / stiffness**0.5)
-    search = Search(posterior.lacking(Kinked), [variation], [curvatures[1]], frame, lower)
-    found = find_mode(search, float(np.linalg.norm(first - second)) / 424, _MODE_ROUNDS, going_on)
-    return found[0] if found else None
+    if averages:
+        table = table.merge(averages.dataset(summary["derived"].values))
+    own = [f"data_{axis}" for axis in range(data.y.ndim)]
+    if np.array_equal(data.y.shape[-1:], [2]) and not data.is_picture and data.y.ndim > 2:
+        own[-1] = "part"
+    residuals = law.residuals(summary["x"].sel(statistic="mean").values)
+    groups = {
+        "/": xr.Dataset(attrs=attrs | {"data_is_picture": int(data.is_picture)}),
+        "posterior": xr.Dataset({"x": (("chain", "draw", *axes), draws[:, :, *data.inside])}),
+        "summary": table,
+        "constant_data": xr.Dataset({"image": (own, data.values), "residual": (own, residuals)}),
+    }
+    return xr.DataTree.from_dict(groups)
 
 
 def _rings(fit: ImageFit, y: np.ndarray) -> bool:
-    return bool(y.min() >= 0 and fit.mean.min() < -np.quantile(fit.mean, 0.99) / 4)
-
-
-@dataclass
-class _Model:
-    y: np.ndarray  # zero where missing
-    seen: np.ndarray
-    operator: Operator
-    shape: tuple[int, ...]  # of x
-    inside: tuple[slice, ...]  # the part of x that is returned
-    pointwise: bool  # whether each observation is one pixel
-    isotropic: bool
-
-    @classmethod
-    def of(cls, image: ArrayLike, operator: Operator | None, isotropic: bool) -> _Model:
-        if not isinstance(operator, Operator | None):
-            raise TypeError(
-                "operator must be one of cusps.operators, such as Convolution(kernel) for a blur, "
-                "Mask(mask), or Linear(function, shape)"
-            )
-        if isinstance(image, str | os.PathLike):
-            raise TypeError("image must be an array; read the file first, or use `cusps restore`")
-        if np.size(image) > _MOST_NUMBERS:
-            raise ValueError(f"the image is past the limit of {_MOST_NUMBERS:,} numbers; crop it")
-        y = (
-            np.ma.filled(np.ma.asarray(image) * 1.0, np.nan)
-            if np.ma.isMA(image)
-            else np.asarray(image)
-        )
-        y = np.stack([y.real, y.imag], -1) if np.iscomplexobj(y) else y
-        seen = y == y
-        y = checks.finite_array("image", np.where(seen, y, 0))
-        pointwise, margins = isinstance(operator, Mask | None), None
-        if isinstance(operator, Convolution) and operator.boundary == "reflect":
-            # Light from beyond the edge is in the picture, so those pixels are unknowns too.
-            operator = Convolution(operator.kernel, "valid")
-            margins = operator.margins(max(y.ndim, operator.kernel.ndim))
-        operator = operator or Identity()
-        shape = operator.input_shape(y.shape) or y.shape
-        if len(shape) not in (2, 3) or math.prod(shape[:2]) < 2 or math.prod(shape[2:]) > 4:
-            raise ValueError(
-                f"an image has shape (rows, columns), or (rows, columns, channels) with up to four "
-                f"channels, not {shape}"
-            )
-        if (made := operator.output_shape(shape)) != y.shape:
-            raise ValueError(f"the operator gives shape {made}, but the image has shape {y.shape}")
-        seen &= operator(np.random.default_rng(0).normal(size=shape)) != 0
-        if not seen.any():
-            raise ValueError("every pixel of the image is missing")
-        pads = margins or [(0, 0)] * len(shape)
-        inside = tuple(slice(a, n - b) for (a, b), n in zip(pads, shape, strict=True))
-        operator = Identity() if pointwise else operator
-        return cls(y * seen, seen, operator, shape, inside, pointwise, isotropic)
-
-    @property
-    def observations(self) -> int:
-        return int(self.seen.sum())
-
-    def target(self, precision: Weight | float, rate: Weight | float) -> Target:
-        operator = self.operator if self.seen.all() else Mask(self.seen) @ self.operator
-        variation = terms.Norms if self.isotropic else terms.L1
-        likelihood = terms.Quadratic(operator, offset=self.y, weight=precision)
-        return likelihood + variation(Difference((0, 1)), weight=rate)
-
-    def first_guess(self) -> np.ndarray:
-        """The data spread back over the pixels, with each gap taken from its nearest pixel."""
-        back, mass = (
-            self.operator.back(a, self.shape)
-            for a in (self.y, self.seen * self.operator(np.ones(self.shape)))
-        )
-        if mass.max() <= 1e-12 * np.abs(self.operator.back(1.0 * self.seen, self.shape)).max():
-            raise ValueError(
-                "the operator does not see a flat image, and neither does total variation, so "
-                "nothing fixes the level. A Fourier mask must include the zero frequency, at [0, 0]"
-            )
-        known = mass > 1e-3 * mass.max()
-        spacing = [1, 1, 1e6][: known.ndim]  # never from another channel
-        nearest = ndimage.distance_transform_edt(
-            ~known, spacing, return_distances=False, return_indices=True
-        )
-        return (back / np.where(known, mass, 1))[tuple(nearest)]
-
-    def rough_noise(self) -> float:
-        """From the finest detail, where a picture has least and white noise has its full share."""
-        y, sizes = np.where(self.seen, self.y, np.nan), []
-        for axes in (0, 0, 1, 1), (0, 1), (0,), (1,):
-            detail = y
-            for axis in axes:
-                detail = np.diff(detail, axis=min(axis, y.ndim - 1))
-            gain = math.sqrt({4: 36, 2: 4, 1: 2}[len(axes)])
-            sizes.append(np.abs(detail[np.isfinite(detail) & (detail != 0)]) / gain)
-        found = next((s for s in sizes if s.size >= 30), max(sizes, key=len))
-        if not found.size:
-            raise ValueError("the image is flat, so its noise cannot be estimated; pass noise=")
-        return float(np.median(found) / special.ndtri(0.75))
-
-    def determines(self, noise: float, mean: np.ndarray) -> bool:
-        """Only what the mean leaves unexplained tells of the noise. If that is a share s of its
-        variance, the log of the estimate has an error of at most about 1 / (s sqrt(2 n))."""
-        share = np.mean((self.operator(mean) - self.y)[self.seen] ** 2) / noise**2
-        return bool(share * math.sqrt(2 * self.observations) > 1 / _VAGUEST_NOISE)
-
-    def shown(self, start: np.ndarray) -> np.ndarray:
-        """The data, if it is a picture, or else the first guess."""
-        return (
-            np.where(self.seen, self.y, np.nan)
-            if self.y.shape[2:] == self.shape[2:] and self.y.ndim == len(self.shape)
-            else start
-        )
+    return bool(
+        y.min() >= 0 and np.real(fit.mean).min() < -np.quantile(np.real(fit.mean), 0.99) / 4
+    )

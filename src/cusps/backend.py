@@ -74,6 +74,10 @@ def reads_programs() -> bool:
     return bool(_private("jax.core", "eval_jaxpr"))
 
 
+def is_traced(value: object) -> bool:
+    return isinstance(value, _private("jax.core", "Tracer") or jax.Array)
+
+
 def code_copier() -> Callable[[jax.stages.Compiled, Device], jax.stages.Compiled] | None:
     """What copies machine code to another CPU client, if anything can. Code that came out of JAX's
     cache cannot be copied, but is there for each of them."""

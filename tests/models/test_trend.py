@@ -139,7 +139,8 @@ def test_steps_wild_points_and_no_change():
     np.testing.assert_allclose(trends["wild"], trends["step"], atol=0.15)
     low, high = fit.trace.posterior["noise"].quantile([0.025, 0.975], ["chain", "draw"])
     assert ((low < 1) & (high > 1)).all()
-    assert len(fit.plot().axes[1].lines) == 4  # the data, the fit, a change and the outliers
+    marks = [line.get_label() for line in fit.plot().axes[1].lines[2:]]
+    assert marks == ["change", "outlier, off the scale", "outlier, off the scale"]
 
 
 def test_a_season_is_named_and_then_forecast_beside_a_regressor(tmp_path):

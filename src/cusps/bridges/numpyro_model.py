@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cusps import precision
+from cusps import backend, precision
 from cusps.bridges.foreign import Foreign, ForeignModel, ModelPoint, require_continuous, storable
 from cusps.bridges.sites import (
     Law,
@@ -45,7 +45,7 @@ def _translate(model: Callable[[], Any]) -> ForeignModel:
         for name, site in sites.items():
             if name in free or _is_observation(site):
                 dims[name] = _dims(site)
-            if _is_observation(site) and not isinstance(site["value"], jax.core.Tracer):
+            if _is_observation(site) and not backend.is_traced(site["value"]):
                 observed[name] = np.array(site["value"])
 
     with precision.chosen(True):

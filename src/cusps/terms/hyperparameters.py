@@ -52,7 +52,8 @@ class Hyperparameters(Pytree):
         return theta.__array_namespace__().exp(self.powers @ theta)
 
     def prior(self, theta: jax.Array) -> jax.Array:
-        return self.evaluate(theta)[0]
+        """At a point, or at each column."""
+        return self.evaluate(theta)[0] if theta.ndim > 1 else self.prior(theta[:, None])[0]
 
     def evaluate(self, theta: jax.Array) -> Evaluation:
         """The prior, with the normalising constants, and its gradient."""

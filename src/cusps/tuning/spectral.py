@@ -167,7 +167,7 @@ class _Settling:
         )
         curvatures = np.array([_first_curvature(part) for part in self.terms])
         if posterior.lacking(Term):  # Nothing is known of a function until it has been tried.
-            frame = self.fit.frame(start[0], curvatures, True)
+            frame = self.fit.frame(start[0], curvatures + (not curvatures.any()), True)
             moved = frame.to_x(warmup.context.random.normal(size=self.size))
             opaque = [not isinstance(part, Term) for part in self.terms]
             curvatures[opaque] = self.fit.measure(start[0], moved)[1, opaque]

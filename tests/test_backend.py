@@ -2,6 +2,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
+
+from cusps.backend import device_count
+from cusps.chains.compiler import compiled
+
+
+def test_code_that_has_sorted_on_one_core_can_still_go_to_another():
+    x = np.arange(50, dtype=np.float32)
+    for device in range(min(device_count(), 2)):
+        np.testing.assert_array_equal(compiled(jnp.sort, (), x, device=device)(x[::-1].copy()), x)
+
 
 def test_samplers_are_right_without_jax_s_private_interfaces():
     """`pytest --plain-jit tests/samplers` runs all of their tests so."""

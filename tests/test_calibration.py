@@ -212,6 +212,8 @@ def worst_error(name, fits):
 
 
 ONLY_LONG = (
+    "PyMC",
+    "bounds",
     "series",
     "GradientHMC",
     "horseshoe",

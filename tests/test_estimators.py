@@ -7,7 +7,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
-from support import slow
 
 from cusps.estimators import (
     HorseshoeClassifier,
@@ -17,10 +16,11 @@ from cusps.estimators import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "kind",
-    [LassoRegressor, *map(slow, [QuantileRegressor, HorseshoeRegressor, HorseshoeClassifier])],
+    [LassoRegressor, QuantileRegressor, HorseshoeRegressor, HorseshoeClassifier],
 )
 def test_scikit_learns_own_checks(kind):
     check_estimator(kind(ess=50))

@@ -78,7 +78,7 @@ def is_traced(value: object) -> bool:
     return isinstance(value, _private("jax.core", "Tracer") or jax.Array)
 
 
-def code_copier() -> Callable[[jax.stages.Compiled, Device], jax.stages.Compiled] | None:
+def code_copier() -> Callable[[jax.stages.Compiled, Device], jax.stages.Compiled | None] | None:
     """What copies machine code to another CPU client, if anything can. Code that came out of JAX's
     cache cannot be copied, but is there for each of them."""
     module = "jax.experimental.serialize_executable"
@@ -89,7 +89,13 @@ def code_copier() -> Callable[[jax.stages.Compiled, Device], jax.stages.Compiled
         or not (pack and unpack)
     ):
         return None
-    return lambda code, to: unpack(*pack(code), to.client, [to])
+
+    def copy(code: jax.stages.Compiled, to: Device) -> jax.stages.Compiled | None:
+        with suppress(jax.errors.JaxRuntimeError):  # Code that sorts cannot be once it has run.
+            return unpack(*pack(code), to.client, [to])
+        return None
+
+    return copy
 
 
 class Arithmetic:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from support import assert_mean, assert_moments, grid_moments
+from support import assert_mean, assert_moments, grid_moments, slow
 
 import cusps
 
@@ -44,6 +44,7 @@ def test_pymc():
         cusps.from_pymc(model)
 
 
+@pytest.mark.slow
 def test_pymc_leaves_jax_as_it_was():
     code = """
 import os, jax, pymc as pm, cusps
@@ -103,7 +104,7 @@ def numpyro_target(build):
     return cusps.from_numpyro(lambda: build(numpyro, numpyro.distributions))
 
 
-@pytest.mark.parametrize("library", ["PyMC", "NumPyro"])
+@pytest.mark.parametrize("library", ["PyMC", slow("NumPyro")])
 def test_a_probability_stays_between_0_and_1(library):
     if library == "PyMC":
         target = pymc_target(

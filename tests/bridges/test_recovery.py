@@ -190,6 +190,7 @@ def test_data_far_from_the_prior_are_blamed_on_the_scale():
     assert_mean(cusps.sample(target, seed=0).posterior["m"], expected)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_goes_on_in_the_form_that_it_began_in(tmp_path, monkeypatch):
     target = cusps.from_numpyro(seen(lambda: dist.Normal(scale=scale(), loc=X @ slopes())))
     for name, recognised in ("terms", "y, b"), ("whole", ""):

@@ -55,6 +55,7 @@ def test_the_same_draws_as_a_local_run(client, chunks, target, sampler):
     xarray.testing.assert_equal(remote, cusps.sample(target, sampler, **options))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing_and_data_is_sent_once(client, chunks, monkeypatch):
     victim, run, sizes = next(iter(client.run(os.getpid).values())), cluster.Cluster.run, Counter()
     register = client.register_plugin
@@ -80,6 +81,7 @@ def test_a_killed_worker_changes_nothing_and_data_is_sent_once(client, chunks, m
     assert not any(left.values())
 
 
+@pytest.mark.slow
 def test_quantiles_and_series_are_spread_whole(client):
     table = {"x": X[:80, 0], "y": Y[:80]}
     for fit in (

@@ -36,6 +36,7 @@ support.assert_moments(support.draws_of(trace), mean, variance)
 """
 
 
+@pytest.mark.slow
 def test_several_devices():
     paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
     subprocess.run(

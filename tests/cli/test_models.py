@@ -88,6 +88,7 @@ def test_an_error_is_one_message(run):
     assert run("quantile data.csv 'y ~ xx'")[0] == message
 
 
+@pytest.mark.slow
 def test_a_second_run_reuses_compiled_code(run, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "code"))
     command = [Path(sys.executable).with_name("cusps"), "quantile", "data.csv", "y ~ x"]

@@ -158,7 +158,8 @@ def test_a_logistic_lasso_with_every_kind_of_effect_against_pymc():
     assert_mean(own, peer["scales"].mean(["chain", "draw"]).values, 3 * error)
 
 
-@pytest.mark.parametrize("taus", [[0.5, 0.8], slow([0.1, 0.5, 0.9])])
+@pytest.mark.slow
+@pytest.mark.parametrize("taus", [[0.5, 0.8], ([0.1, 0.5, 0.9])])
 def test_quantile_curves_follow_a_dip_and_fan_out(taus):
     random = np.random.default_rng(0)
     x, g = random.uniform(0, 1, 400).round(2), random.choice(["a", "b"], 400)
@@ -186,12 +187,13 @@ def test_quantile_curves_follow_a_dip_and_fan_out(taus):
         fit.contrast(*taus[:2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("groups", "tau", "noise", "fits"),
     [
         (100, 0.9, stats.norm(), 4),
-        slow(15, 0.5, stats.t(3), 200),
-        slow(100, 0.9, stats.norm(), 200),
+        (15, 0.5, stats.t(3), 200),
+        (100, 0.9, stats.norm(), 200),
     ],
 )
 def test_quantile_intervals_with_groups_are_calibrated(groups, tau, noise, fits):

@@ -99,7 +99,8 @@ def test_few_strong_effects_among_many(shape):
     assert 0.9 < new.y.between(predicted.lower, predicted.upper).mean() < 0.99
 
 
-@pytest.mark.parametrize("loss", ["laplace", slow("huber")])
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["laplace", ("huber")])
 def test_a_real_table_with_a_wild_value_and_a_term_left_alone(loss, tmp_path):
     table = load_diabetes(as_frame=True).frame
     clean = cusps.horseshoe("target ~ .", table, loss=loss, ess=200, seed=0).summary()

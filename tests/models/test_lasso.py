@@ -89,6 +89,7 @@ def test_a_group_leaves_the_mode_whole():
     assert (mode.filter(like="real") != 0).all()
 
 
+@pytest.mark.slow
 def test_many_more_columns_than_rows():
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.normal(size=(60, 200))).add_prefix("x")

@@ -49,7 +49,9 @@ def test_responses_over_six_orders_of_size():
 
 @pytest.mark.parametrize("tables", [50, slow(600)])
 @pytest.mark.parametrize(
-    "cell", [Cell("Cauchy", 0.95, 200), Cell("t2", 0.5, 200, growing=True, cluster=4)], ids=str
+    "cell",
+    [slow(Cell("Cauchy", 0.95, 200)), Cell("t2", 0.5, 200, growing=True, cluster=4)],
+    ids=str,
 )
 def test_intervals_cover_at_about_the_asymptotic_width(cell, tables):
     held, width = cell.score([cell.intervals(seed) for seed in range(tables)])

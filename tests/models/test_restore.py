@@ -58,7 +58,7 @@ def gibbs_maps(y, matrix, noise, weight, isotropic, sweeps):
 @pytest.mark.parametrize(
     ("kind", "isotropic"),
     [
-        ("blur", True),
+        slow("blur", True),
         ("gaps", False),
         slow("noise", True),
         slow("blur", False),
@@ -133,6 +133,7 @@ def test_the_weight_and_noise_of_a_prior_draw_are_found():
     assert (fit.noise, fit.weight) == pytest.approx((1, 0.2), rel=0.12)
 
 
+@pytest.mark.slow
 def test_bit_depth_changes_only_the_units():
     y = (picture(24) + 6 * np.random.default_rng(0).normal(size=(24, 24))).clip(0, 255)
     y = y.astype(np.uint8)
@@ -146,8 +147,9 @@ def test_bit_depth_changes_only_the_units():
         assert rms(fit.sd / unit / first.sd - 1) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("length", [{"draws": 600}, slow({})])
+@pytest.mark.parametrize("length", [{"draws": 600}, ({})])
 def test_a_photographs_border_does_not_ring(length):
     scene, kernel = picture(96), np.eye(7) / 7
     noise = np.random.default_rng(0).normal(size=(76, 76))
@@ -159,6 +161,7 @@ def test_a_photographs_border_does_not_ring(length):
     assert rms((fit.mean - x)[rim]) < min(1.5 * rms((fit.mean - x)[~rim]), 0.6 * rms((y - x)[rim]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_a_kernel_that_is_too_wide_is_suspected():
     y = ndimage.gaussian_filter(picture(48), 1.0).round()
@@ -175,7 +178,7 @@ def test_the_mode_is_the_minimum():
     assert np.abs(cusps.restore(y, noise=5, weight=0.4, seed=0).mode - theirs).max() < 0.15
 
 
-@pytest.mark.parametrize("kind", ["colour", "fourier", slow("downsample")])
+@pytest.mark.parametrize("kind", [slow("colour"), "fourier", slow("downsample")])
 def test_other_kinds_improve_on_their_data_and_are_saved(kind, tmp_path):
     random, x = np.random.default_rng(0), picture(32)
     noise = random.normal(size=(2, 32, 32))

@@ -97,7 +97,9 @@ def saturated():
 
 
 @pytest.mark.filterwarnings("ignore:Radon transform")
-@pytest.mark.parametrize("case", [counts, k_space, slow(sinogram), slow(volume), slow(saturated)])
+@pytest.mark.parametrize(
+    "case", [counts, slow(k_space), slow(sinogram), slow(volume), slow(saturated)]
+)
 def test_a_tiny_image_agrees_with_nuts(case):
     arguments, given, potential, shape, to_x = case()
     fit = cusps.restore(*arguments, weight=0.7, ess=3000, seed=0, **given)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import xarray
 from samplers.test_shared import SAMPLERS
-from support import assert_moments, draws_of, kink
+from support import assert_moments, draws_of, kink, slow
 
 import cusps
 from cusps import terms
@@ -99,7 +99,7 @@ def test_a_run_of_open_length(options, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("eager")
-@pytest.mark.parametrize("model", ["quantile", "image"])
+@pytest.mark.parametrize("model", [slow("quantile"), "image"])
 def test_models(model, tmp_path, monkeypatch):
     y = np.random.default_rng(0).normal(size=(12, 12))
 
@@ -131,6 +131,7 @@ cusps.sample(target, init=np.zeros(3), draws=30_000, seed=0, checkpoint=sys.argv
 """
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments(tmp_path):
     """Each kill comes within moments of the start of a write. CUSPS_KILLS sets how many."""
     random, path, phases = np.random.default_rng(0), tmp_path / "run", set()

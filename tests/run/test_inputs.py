@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import assert_moments, draws_of
+from support import assert_moments, draws_of, slow
 
 import cusps
 from cusps import terms
@@ -24,7 +24,11 @@ def in_a_fresh_process(function, *args):
         return pool.apply(function, args)
 
 
-@each_kind
+@pytest.mark.parametrize(
+    "kind",
+    [kind if kind.__name__ in ("data", "closure") else slow(kind) for kind in inputs.KINDS],
+    ids=lambda kind: kind.__name__,
+)
 def test_after_any_other_input_the_draws_are_a_fresh_process_s(kind):
     fresh = in_a_fresh_process(inputs.draws, kind, 0)
 

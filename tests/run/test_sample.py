@@ -83,7 +83,7 @@ def test_progress_shows_on_a_terminal_only(monkeypatch, terminal):
     assert ("1,000 iterations" in stream.getvalue()) if terminal else not stream.getvalue()
 
 
-@pytest.mark.parametrize(("opaque", "refits"), [(False, 50), (True, 12), slow(True, 50)])
+@pytest.mark.parametrize(("opaque", "refits"), [(False, 50), slow(True, 50)])
 def test_refits_compile_once_and_follow_their_data(opaque, refits):
     random, events = np.random.default_rng(0), []
 

@@ -78,6 +78,7 @@ def test_one_coordinate_whose_chains_disagree_is_reported_as_measured():
     assert verdict.r_hat == pytest.approx(array_stats.rhat(x[..., 77], method="split"), abs=0.005)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run():
     def peak(steps):
         tracemalloc.start()

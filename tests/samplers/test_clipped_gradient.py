@@ -10,7 +10,7 @@ import pytest
 from clipping import estimator_means, midpoints, normal_nodes
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ERRORS, grid_moments
+from support import ERRORS, grid_moments, slow
 
 import cusps
 from cusps.samplers.clipped_gradient import RestrictedGaussian, estimator
@@ -95,7 +95,7 @@ def features(x):
     return np.column_stack([x, x**2, np.cos(2 * x), x.prod(1)])
 
 
-@each_case
+@pytest.mark.parametrize("name", [slow(name) if "two" in name else name for name in CASES])
 def test_output_is_the_proposal_tilted_by_the_clipped_mean(name):
     x, q, _, m, _ = theory(name)
     law = q * np.exp(m) / (q @ np.exp(m))

@@ -138,7 +138,9 @@ PRECISION, RATE = unknown("precision", shape=4, rate=4), unknown("rate", shape=4
 
 
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
-@pytest.mark.parametrize("simulate", [simulated_lasso, simulated_quantile, simulated_trend])
+@pytest.mark.parametrize(
+    "simulate", [slow(simulated_lasso), simulated_quantile, slow(simulated_trend)]
+)
 @pytest.mark.parametrize("fits", [40, slow(400)])
 def test_simulation_based_calibration(simulate, fits):
     random, ranks = np.random.default_rng(0), []

@@ -182,7 +182,8 @@ def test_a_gradient_that_fails_somewhere_is_not_taken_for_a_wall():
         cusps.sample(target, init=0.0, seed=0)
 
 
-@pytest.mark.parametrize("size", [300, slow(1000), slow(10_000)])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [300, (1000), (10_000)])
 def test_many_coordinates(size):
     trace = cusps.sample(Potential(grad=smooth), init=np.zeros(size), seed=0)
     moments = support.grid_moments(

@@ -102,6 +102,7 @@ def test_a_numpy_gradient_gives_the_traced_draws_in_double_precision():
     np.testing.assert_allclose(draws_of(plain) - 1e8, draws_of(traced) - 1e8, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::cusps.ConvergenceWarning")
 def test_no_lane_waits_and_timing_changes_no_draw(monkeypatch):
     def run(draws):

@@ -30,7 +30,7 @@ def case(request):
 
 
 def skip_if_unsuited(sampler, target):
-    if isinstance(sampler, cusps.Gibbs | cusps.SpectralHMC) and isinstance(target, Potential):
+    if isinstance(sampler, cusps.Gibbs) and isinstance(target, Potential):
         with pytest.raises(TypeError, match="Potential is not"):
             cusps.sample(target, sampler, init=0.0)
         pytest.skip("refused by name")

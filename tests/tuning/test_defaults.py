@@ -10,7 +10,7 @@ from support import assert_moments, draws_of, grid_moments, slow
 import cusps
 from cusps import LogDensity, Potential, terms
 from cusps.geometry.energy import Energy
-from cusps.geometry.frame import Frame
+from cusps.geometry.frame import Frame, LowRankFrame
 from cusps.geometry.gaussian_fit import aligned, fit_gaussian
 from cusps.posterior import bind
 
@@ -40,7 +40,7 @@ def test_a_median_near_1e8_leaves_single_precision_alone():
     assert jnp.ones(1).dtype == np.float32
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, (2, 3, 4))])
+@pytest.mark.parametrize("seed", [0, *map(slow, (1, 2, 3, 4))])
 def test_far_kinks_and_plateaus_are_not_taken_for_improper(seed):
     far = cusps.sample(Potential(lambda x: jnp.abs(x - 1e4).sum()), init=np.zeros(30), seed=seed)
     assert_moments(draws_of(far)[..., :3], 1e4, 2.0)
@@ -136,9 +136,28 @@ def fitted(target):
     return fit_gaussian(posterior.parts, posterior.hyper, posterior.size, lambda: True)
 
 
-def test_a_diagonal_frame_becomes_dense_where_coordinates_are_correlated():
-    """Along their sum, 70 coordinates are a hundred times narrower."""
-    target = cusps.Potential(lambda x: (x @ x + 9999 * x.sum() ** 2 / 70) / 2)
-    trace = cusps.sample(target, init=np.zeros(70), seed=0)
+@pytest.mark.parametrize("size", [70, 1200])
+def test_a_diagonal_frame_is_mended_where_coordinates_are_correlated(size):
+    """Along their sum they are a hundred times narrower, and along another line thirty wider."""
+    sd, turns = np.geomspace(0.1, 10, size), (-1.0) ** np.arange(size)
+
+    def potential(x):
+        y = x / sd
+        return (y @ y + (9999 * y.sum() ** 2 - (1 - 1 / 900) * (y @ turns) ** 2) / size) / 2
+
+    trace = cusps.sample(cusps.Potential(potential), init=np.zeros(size), seed=0)
     assert trace.attrs["leapfrog_steps"] < 10
-    assert_moments(draws_of(trace).sum(2), 0.0, 70 / 10_000)
+    y = draws_of(trace) / sd
+    assert_moments(y.sum(2), 0.0, size / 10_000)
+    assert_moments(y @ turns, 0.0, 900 * size)
+
+
+def test_a_frame_of_low_rank_is_the_matrix_that_it_stands_for():
+    random = np.random.default_rng(0)
+    axes, z = np.linalg.qr(random.normal(size=(9, 2)))[0].T, random.normal(size=(4, 9))
+    frame = LowRankFrame(z[0], random.exponential(size=9), axes, np.array([0.01, 30]))
+    whole = Frame(z[0], frame.factor[:, None] * (np.eye(9) + axes.T * (frame.scales - 1) @ axes))
+    for method in "to_x", "to_z", "pull", "row_sd":
+        np.testing.assert_allclose(getattr(frame, method)(z), getattr(whole, method)(z))
+    np.testing.assert_allclose(frame.sd, whole.sd)
+    np.testing.assert_allclose(frame.push(frame.pull(z)), z)

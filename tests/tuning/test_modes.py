@@ -52,7 +52,8 @@ def ordered_mixture(y):
     numpyro.factor("y", jax.nn.logsumexp(logs, 1).sum() + prior.log_prob(means))
 
 
-@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 20))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
 def test_no_chain_is_left_in_a_mode_without_mass(seed):
     y = np.random.default_rng(0).normal(np.repeat([-3.0, 4], [400, 600]))
     trace = cusps.sample(cusps.from_numpyro(ordered_mixture, y), seed=seed)

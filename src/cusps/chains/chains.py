@@ -99,7 +99,9 @@ class Chains[K: Kernel]:
 
     def reframe(self, energy: Energy, z: np.ndarray) -> None:
         """Go on with another energy, from `z` in its frame."""
-        old, new = ((frame.dense, frame.warp is None) for frame in (self.frame, energy.frame))
+        old, new = (
+            list(map(np.shape, jax.tree.leaves(own.frame))) for own in (self.energy, energy)
+        )
         self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy))
         if new != old:
             programs, self._pace, self._gradient_seconds = self._compile(), math.inf, math.inf

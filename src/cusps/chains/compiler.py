@@ -97,7 +97,8 @@ def _executable(signature: _Signature, index: int) -> Future[jax.stages.Compiled
     def work() -> jax.stages.Compiled:
         original = first.result() if first else None  # JAX's cache may then hold the code.
         with jax.enable_x64(signature.double):
-            return copy(original, device(index)) if copy else backend.build(lowered)  # type: ignore[arg-type]
+            copied = copy(original, device(index)) if copy and original else None
+            return copied or backend.build(lowered or _traced(signature, index).lower())
 
     background = ThreadPoolExecutor(1)
     future = background.submit(work)

@@ -27,7 +27,7 @@ class Energy(Pytree):
     The `valueless` parts are known by their gradient alone, and add nothing to the value.
     """
 
-    static = ("has_support", "takes_batches")
+    static = ("has_support", "takes_batches", "on_host")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Energy(Pytree):
         self.has_support = bool(region) or any(part.has_support for part in parts)
         self.has_support |= bool(hyper and hyper.other)
         self.takes_batches = any(part.takes_batches for part in parts)
+        self.on_host = any(part.on_host for part in parts)
         self.valueless = [part for part in parts if part.gradient_only]
         self.of_z: list[Summand] = []
         self.of_x: list[Summand] = [part for part in parts if part.sees_weights]
@@ -112,7 +113,18 @@ class Energy(Pytree):
         """By how much force . step can then change along each `step` in x."""
         return jnp.stack([part.most_bend(step) for part in self.valueless]).sum(0)
 
+    def numbers(self) -> int:
+        return _numbers(self)
+
+    def work(self) -> float:
+        """About how many products a gradient takes. Of a function outside JAX nothing is known."""
+        return 1e9 if self.on_host else 2 * _numbers((self.of_z, self.of_x, self.valueless))
+
     evaluate = __call__
+
+
+def _numbers(tree: object) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
 
 
 class _Weighted(Pytree):

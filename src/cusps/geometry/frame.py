@@ -38,6 +38,11 @@ class Frame(Pytree):
         return not self.dense
 
     @property
+    def rank(self) -> int:
+        """Of what is added to the factor."""
+        return 0
+
+    @property
     def sd(self) -> np.ndarray:
         return np.linalg.norm(self.factor, axis=1) if self.dense else self.factor
 
@@ -59,6 +64,14 @@ class Frame(Pytree):
         """A gradient in x as one in z."""
         return gradient @ self.factor if self.dense else gradient * self.factor
 
+    def push(self, gradient: np.ndarray) -> np.ndarray:
+        """The inverse of `pull`, unless the frame is dense."""
+        return gradient / self.factor
+
+    def plain(self) -> Frame:
+        """With nothing but a factor."""
+        return self
+
     def to_x(self, z: Points) -> Points:
         straight = self.stretch(z) + self.centre
         return self.warp.to_x(straight) if self.warp else straight
@@ -76,18 +89,64 @@ class Frame(Pytree):
 
 
 class LowRankFrame(Frame):
-    """Of the precision diag(`diagonal`) + rows' rows, at the cost of a product with `rows`."""
+    """Before a diagonal factor, z is stretched by `scales` along the orthonormal rows of `axes`."""
 
-    def __init__(self, centre: np.ndarray, diagonal: np.ndarray, rows: np.ndarray) -> None:
-        super().__init__(centre, diagonal**-0.5)
-        _, values, self.axes = np.linalg.svd(rows * self.factor, full_matrices=False)
-        self.cuts = 1 - (1 + values**2) ** -0.5
+    def __init__(
+        self,
+        centre: np.ndarray,
+        factor: np.ndarray,
+        axes: np.ndarray,
+        scales: np.ndarray,
+        warp: Warp | None = None,
+    ) -> None:
+        super().__init__(centre, factor, warp)
+        self.axes, self.scales = np.ascontiguousarray(axes), scales
+
+    @classmethod
+    def of_precision(cls, centre: np.ndarray, diagonal: np.ndarray, rows: np.ndarray) -> Frame:
+        """Of diag(`diagonal`) + rows' rows."""
+        _, values, axes = np.linalg.svd(rows * diagonal**-0.5, full_matrices=False)
+        return cls(centre, diagonal**-0.5, axes, (1 + values**2) ** -0.5)
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def diagonal(self) -> bool:
+        return False
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self.factor * np.sqrt(np.maximum(1 + (self.scales**2 - 1) @ self.axes**2, 1e-16))
+
+    def row_sd(self, matrix: Entries) -> np.ndarray:
+        along = (matrix @ (self.axes * self.factor).T) ** 2 @ (self.scales**2 - 1)
+        whole = matrix**2 @ self.factor**2
+        return np.sqrt(np.maximum(whole + along, 1e-16 * whole))
 
     def stretch(self, z: Points) -> Points:
-        return self._narrowed(z) * self.factor
+        return self._along(z, self.scales) * self.factor
 
     def pull(self, gradient: Points) -> Points:
-        return self._narrowed(gradient * self.factor)
+        return self._along(gradient * self.factor, self.scales)
 
-    def _narrowed(self, z: Points) -> Points:
-        return z - (z @ self.axes.T * self.cuts) @ self.axes
+    def push(self, gradient: np.ndarray) -> np.ndarray:
+        return self._along(gradient, 1 / self.scales) / self.factor
+
+    def to_z(self, x: Points) -> Points:
+        return self._along(super().to_z(x), 1 / self.scales)
+
+    def then(self, inner: Frame) -> Frame:
+        """Roughly: as if a diagonal `inner` came after the axes."""
+        centre = self.stretch(inner.centre) + self.centre
+        return self.replace(centre=centre, factor=self.factor * inner.factor)
+
+    def plain(self) -> Frame:
+        """Past the dense limit it keeps only each coordinate's sd."""
+        size = len(self.centre)
+        factor = self.stretch(np.eye(size)).T if size <= DENSE_LIMIT else self.sd
+        return Frame(self.centre, factor, self.warp)
+
+    def _along(self, z: Points, scales: np.ndarray) -> Points:
+        return z + (z @ self.axes.T * (scales - 1)) @ self.axes

@@ -87,9 +87,9 @@ class GradientHamiltonian(Hamiltonian):
         count = self.count_cdf.size if noise is None else int(self._count(noise[4]))
         return super().gradients(noise) * (1 + count)
 
-    def overshot(self, stats: Mapping[str, np.ndarray]) -> bool:
+    def overshot(self, stats: Mapping[str, np.ndarray]) -> np.ndarray:
         """A clipped estimate refuses a path outright, so the chance does not tell."""
-        return not stats["energy_error"].max() < FAR_TOO_LONG
+        return ~(stats["energy_error"] < FAR_TOO_LONG)
 
     def _count(self, uniforms: jax.Array) -> Tree:
         return self.rough + (1 - self.rough) * (uniforms[0, 0] > self.count_cdf).sum()

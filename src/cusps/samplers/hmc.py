@@ -41,12 +41,12 @@ class Hamiltonian(Kernel[State, Noise]):
 
     No one step size suits a target with narrow and wide regions. With `halvings` K above 0, an
     iteration halves its step k times and doubles their number as often, where k or more has
-    chance 2^-k up to K. Every k then takes about the same share of the work.
+    chance 2^-(k + `thrift`) up to K. Every k then takes about the same share of the work.
     """
 
     def __init__(self, step_size: float, steps: int, frequency: float, halvings: int = 0) -> None:
         self.step_size, self.steps = step_size, steps
-        self.frequency, self.halvings = frequency, halvings
+        self.frequency, self.halvings, self.thrift = frequency, halvings, 0
 
     def start(self, position: jax.Array, *reading: jax.Array) -> State:
         return State(position, *reading)
@@ -60,11 +60,17 @@ class Hamiltonian(Kernel[State, Noise]):
         return normal, jitter, level, uniform[:, 2]
 
     def gradients(self, noise: Noise | None = None) -> float:
-        return self.steps << (self.halvings if noise is None else min(int(noise[2]), self.halvings))
+        level = self.halvings if noise is None else max(int(noise[2]) - self.thrift, 0)
+        return self.steps << min(level, self.halvings)
 
-    def overshot(self, stats: Mapping[str, np.ndarray]) -> bool:
-        """Whether the step was far too long in any of these iterations."""
-        return bool(stats["acceptance_rate"].min() < math.exp(-FAR_TOO_LONG))
+    @property
+    def finest_share(self) -> float:
+        """Of the iterations, those with the shortest step."""
+        return 0.5 ** (self.halvings + self.thrift) if self.halvings else 1
+
+    def overshot(self, stats: Mapping[str, np.ndarray]) -> np.ndarray:
+        """In which of these iterations the step was far too long."""
+        return stats["acceptance_rate"] < math.exp(-FAR_TOO_LONG)
 
     def arrive(self, energy: Energy, origin: State, z: jax.Array) -> State:
         return State(z, *energy(z))
@@ -100,6 +106,7 @@ class Hamiltonian(Kernel[State, Noise]):
 
     def propose(self, energy: Energy, state: Tree, noise: Noise) -> Flight:
         momentum, jitter, level = noise[:3]
+        level = jnp.maximum(level - self.thrift, 0)
         finer = 1 << jnp.minimum(level, self.halvings)
         step_size, steps = self.step_size * jitter / finer, self.steps * finer
         end, final, peak = self.trajectory(energy, state, momentum, step_size, steps)

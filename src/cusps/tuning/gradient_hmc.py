@@ -90,7 +90,7 @@ class GradientHMC(HMC):
             attrs: Attrs = {name: float(draws[name].mean()) for name in ("clipped", "excess")}
             calls = round(draws["gradient_calls"].mean() * (chains.steps - before))
             attrs |= {"gradient_calls": calls, "bound": self.bound, "bias": bias}
-            found = review_divergences(draws, kernel.halvings)
+            found = review_divergences(draws, kernel.finest_share)
             if kernel.unclipped and np.isnan(draws["ceiling"]).any():
                 found += Findings(fault=_FALSE_CONSTANT)
             elif kernel.unclipped or not chains.energy.valueless:

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Literal
 
-import jax
-import numpy as np
-
 from cusps.chains.buffer import Draws
 from cusps.geometry.energy import Energy
 from cusps.geometry.gaussian_fit import aligned
@@ -92,7 +89,7 @@ class HMC(Sampler):
         return Hamiltonian(1.0, 1, 1.0)
 
     def _review(self, tuner: TrajectoryTuner) -> Review:
-        return lambda draws, _: review_divergences(draws, tuner.chains.kernel.halvings)
+        return lambda draws, _: review_divergences(draws, tuner.chains.kernel.finest_share)
 
     def _settle(self, tuner: TrajectoryTuner, softened: Softened) -> str | None:
         """Returns a fault, if it finds one."""
@@ -105,7 +102,7 @@ class HMC(Sampler):
             softness = _SOFTNESS * min((0.8 if several else 1.3) * tuner.step_size, QUARTER_TURN)
             chains.reframe(softened(chains.frame, softness=softness), chains.position)
         tuner.settle_step_size(goal - self._boldness, rounds=8)
-        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(chains.energy)) < _CHEAP
+        cheap = chains.energy.numbers() < _CHEAP
         tuner.settle_length(least_steps=2 if cheap else 1)
         return None
 
@@ -123,8 +120,8 @@ class MALA(HMC):
         return None
 
 
-def review_divergences(draws: Draws, halvings: int = 0) -> Findings:
-    count, finest = int(draws["diverging"].sum()), draws["diverging"].size / 2**halvings
+def review_divergences(draws: Draws, finest_share: float = 1.0) -> Findings:
+    count, finest = int(draws["diverging"].sum()), draws["diverging"].size * finest_share
     if not more_than_chance(count, finest):
         return Findings({"divergences": count})
     return Findings(

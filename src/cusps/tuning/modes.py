@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 import scipy
 
@@ -16,13 +15,14 @@ from cusps.chains.context import Context
 from cusps.geometry.descent import descend
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
+from cusps.geometry.suggestion import suggested_frame
 from cusps.geometry.warps import Sinh
 from cusps.posterior import Posterior
 from cusps.samplers.base import Kernel
 from cusps.samplers.hopping import Hopping, Mixture
 from cusps.terms.capabilities import Convex, Smoothable
 from cusps.tuning.base import UNREACHED_MASS, Findings, Review, Warmup
-from cusps.tuning.learned_frame import hopeless, suggested_frame
+from cusps.tuning.learned_frame import hopeless
 from cusps.tuning.start import SPREAD, rough_centre, start_at, start_spread
 
 _MOST_MODES = 8  # to hop between
@@ -80,7 +80,7 @@ class Search:
         posterior, self._clock = warmup.posterior, warmup.context.clock
         self._random, self._centre = warmup.context.random.spawn(1)[0], rough_centre(posterior)
         self._energy = posterior.energy(Frame.shifted(np.zeros(posterior.size)))
-        cheap = sum(np.size(leaf) for leaf in jax.tree.leaves(self._energy)) < _CHEAP
+        cheap = self._energy.numbers() < _CHEAP
         # A function outside JAX may be slow, and may fail far from where it was started.
         self._roams = not any(part.on_host for part in posterior.parts)
         self._lanes = 256 if cheap and self._roams and posterior.size <= 20 else 32
@@ -174,7 +174,7 @@ class Search:
 
     def _beside(self, frame: Frame, modes: list[Mode]) -> list[Mode]:
         """The chains' own frame with the one mode, if that is a spike in it which holds mass."""
-        frame = Frame(frame.centre, frame.factor if frame.dense else np.diag(frame.factor))
+        frame = Frame(frame.centre, frame.stretch(np.eye(len(frame.centre))).T)
         if (
             not modes
             or np.linalg.svdvals(np.linalg.solve(frame.factor, modes[0].fit.factor))[-1] > _NARROW

@@ -32,4 +32,5 @@ def run_pilot(warmup: Warmup) -> Pilot:
     start_spread(chains, posterior)
     tuner = TrajectoryTuner(chains, warmup.budget(2000))
     fault = learn_frame(chains, posterior.energy, tuner.explore, tuner.budget)
-    return Pilot(chains.frame, chains.frame.to_x(chains.position), False, chains.iterations, fault)
+    x = chains.frame.to_x(chains.position)
+    return Pilot(chains.frame.plain(), x, False, chains.iterations, fault)

@@ -168,9 +168,9 @@ class _Settling:
         curvatures = np.array([_first_curvature(part) for part in self.terms])
         if posterior.lacking(Term):  # Nothing is known of a function until it has been tried.
             frame = self.fit.frame(start[0], curvatures + (not curvatures.any()), True)
-            moved = frame.to_x(warmup.context.random.normal(size=self.size))
+            pair = frame.to_x(warmup.context.random.normal(size=(2, self.size)))
             opaque = [not isinstance(part, Term) for part in self.terms]
-            curvatures[opaque] = self.fit.measure(start[0], moved)[1, opaque]
+            curvatures[opaque] = self.fit.measure(*pair)[1, opaque]
         frame = self._frame(start.mean(0), curvatures)
         if self.floor is not None:
             start = np.maximum(start, self.floor + frame.sd)

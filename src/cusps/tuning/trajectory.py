@@ -13,6 +13,7 @@ QUARTER_TURN = math.pi / 2  # In this time a Gaussian forgets where it started.
 _MOST_STEPS = 512  # A target that needs more has a frame too poor for length to mend.
 _OVERSHOOT = 1.2  # A target far from Gaussian has tails that are wider than its frame.
 _HALVINGS = 6  # reaches regions 64 times narrower, for about four times the work
+_OFTEN, _MOST_THRIFT = 0.04, 2
 
 
 class TrajectoryTuner:
@@ -96,8 +97,11 @@ class TrajectoryTuner:
         """Run and return the positions. If a step proves far too long, allow finer ones."""
         if not (draws := self.run(iterations)):
             return None
-        if self.chains.kernel.overshot(draws):
-            self.chains.kernel = self.chains.kernel.replace(halvings=_HALVINGS)
+        if share := (kernel := self.chains.kernel).overshot(draws).mean():
+            # The best share of finer steps goes as the root of the share that needs them.
+            thrift = max(round(math.log(_OFTEN / share, 4)), 0)
+            thrift = min(thrift, kernel.thrift if kernel.halvings else _MOST_THRIFT)
+            self.chains.kernel = kernel.replace(halvings=_HALVINGS, thrift=thrift)
         return draws["position"]
 
     def _adapt(self, step: StepSize[float], kernel: Hamiltonian, length: int, goal: float) -> None:

@@ -132,7 +132,7 @@ def _sparse_mode(target: Target, draws: np.ndarray, going_on: GoingOn) -> np.nda
             rates.append(curvature := 1 / np.median(sizes[sizes > 0]))
         rows.append((matrix.T * np.sqrt(curvature * term.per_row(term.weight))).T)
     diagonal = sum((own**2).sum(0) for own in rows[1:]) + 1e-6 * (rows[0] ** 2).sum(0).max()
-    frame = LowRankFrame(x.mean(0), diagonal, rows[0])
+    frame = LowRankFrame.of_precision(x.mean(0), diagonal, rows[0])
     search = Search(posterior.lacking(Kinked), kinked, rates, frame)
     if not (found := find_mode(search, 1e-3 * np.median(x.std(0)), _MODE_ROUNDS, going_on)):
         return None

@@ -44,6 +44,10 @@ class Pytree:
         return changed
 
 
+def numbers_in(tree: Tree) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
+
+
 def _flatten(tree: Pytree) -> tuple[list[Tree], Hashable]:
     names = tuple(name for name in vars(tree) if name not in tree.static)
     fixed = tuple((name, getattr(tree, name)) for name in tree.static)

@@ -9,12 +9,13 @@ import numpy as np
 from cusps.geometry.frame import Frame
 from cusps.geometry.region import Region
 from cusps.geometry.shortcuts import Gram, collapses, framed, screened, shortcut
+from cusps.geometry.single import rounded
 from cusps.operators.base import Dense
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.piecewise import PiecewiseLinear
 from cusps.terms.target import Part, Summand, total
 from cusps.terms.term import Term
-from cusps.types import Evaluation, Pytree
+from cusps.types import Evaluation, Pytree, numbers_in
 
 
 class Energy(Pytree):
@@ -76,6 +77,15 @@ class Energy(Pytree):
                 self.of_x.append(shortcut(part, size))
         if quadratics:
             self.of_z.append(Gram(quadratics).reduced() if fitted else Gram(quadratics))
+        last = self.of_x[0] if fitted and len(self.of_x) == 1 else None
+        if (
+            isinstance(last, Term)
+            and last.offset.size <= size
+            and not (last.operator.matrix_free or self.valueless)
+        ):
+            # With the frame in its operator it takes no more products than x would.
+            self.of_z.append(rounded(framed(last, frame)))
+            self.of_x, self.factor = [], None
 
     def __call__(self, z: jax.Array) -> Evaluation:
         value, gradient, *_ = self.with_force(z)
@@ -113,18 +123,11 @@ class Energy(Pytree):
         """By how much force . step can then change along each `step` in x."""
         return jnp.stack([part.most_bend(step) for part in self.valueless]).sum(0)
 
-    def numbers(self) -> int:
-        return _numbers(self)
-
     def work(self) -> float:
         """About how many products a gradient takes. Of a function outside JAX nothing is known."""
-        return 1e9 if self.on_host else 2 * _numbers((self.of_z, self.of_x, self.valueless))
+        return 1e9 if self.on_host else 2 * numbers_in((self.of_z, self.of_x, self.valueless))
 
     evaluate = __call__
-
-
-def _numbers(tree: object) -> int:
-    return sum(np.size(leaf) for leaf in jax.tree.leaves(tree))
 
 
 class _Weighted(Pytree):

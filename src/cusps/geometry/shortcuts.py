@@ -11,6 +11,7 @@ import scipy
 
 from cusps import precision
 from cusps.geometry.frame import Frame
+from cusps.geometry.single import rounded
 from cusps.operators.base import Dense, Repeat, Sparse, multiply
 from cusps.operators.grid import Difference
 from cusps.terms.piecewise import PiecewiseLinear
@@ -115,7 +116,7 @@ class Screened(Pytree):
         far_slope = term.weight * np.where(gap > 0, term.slopes[1], term.slopes[0])
         far_slope[near] = 0
         self.linear, self.constant, self.radius = far_slope @ matrix, far_slope @ gap, radius
-        self.whole, self.near = term, term.rows(near)
+        self.whole, self.near = term, rounded(term.rows(near))
 
     def evaluate(self, z: jax.Array) -> Evaluation:
         def inside(z: jax.Array) -> Evaluation:
@@ -130,14 +131,14 @@ def screened(term: Term, softness: float) -> Summand:
     """`Screened` if a dense term of z ~ N(0, I) has many rows that keep their sign."""
     rows = term.offset.size
     if not isinstance(term, PiecewiseLinear) or rows < _LEAST_SCREENED:
-        return term
+        return rounded(term)
     matrix = term.operator.matrix(0)
     lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
     reach = np.full(rows, np.inf)  # how far z must go before each row meets its kink
     np.divide(np.abs(term.offset + term.kink), lengths, out=reach, where=lengths > 0)
     needed = max(64, int((reach < math.sqrt(matrix.shape[1]) + 3).sum()))
     if needed > rows // 2:
-        return term
+        return rounded(term)
     kept = rows >> int(math.log2(rows / needed))  # Few possible sizes, so refits seldom compile.
     order = np.argpartition(reach, kept)
     return Screened(term, np.sort(order[:kept]), max(reach[order[kept]] - softness, 0.0))

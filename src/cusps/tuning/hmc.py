@@ -25,7 +25,7 @@ from cusps.tuning.learned_frame import first_frame, learn_frame
 from cusps.tuning.modes import Search, in_conflict, worth_searching
 from cusps.tuning.start import burn_in, start_spread
 from cusps.tuning.trajectory import QUARTER_TURN, TrajectoryTuner
-from cusps.types import Attrs
+from cusps.types import Attrs, numbers_in
 
 _BUDGET = 3000  # iterations of 16 chains, when the user sets no warm-up
 _SOFTNESS = 0.75  # in steps: a kick that straddles a kink then feels both sides in proportion
@@ -102,7 +102,7 @@ class HMC(Sampler):
             softness = _SOFTNESS * min((0.8 if several else 1.3) * tuner.step_size, QUARTER_TURN)
             chains.reframe(softened(chains.frame, softness=softness), chains.position)
         tuner.settle_step_size(goal - self._boldness, rounds=8)
-        cheap = chains.energy.numbers() < _CHEAP
+        cheap = numbers_in(chains.energy) < _CHEAP
         tuner.settle_length(least_steps=2 if cheap else 1)
         return None
 

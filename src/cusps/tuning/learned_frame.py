@@ -12,9 +12,11 @@ from cusps.geometry.low_rank import mended
 from cusps.geometry.suggestion import suggested_frame
 from cusps.posterior import Posterior
 from cusps.tuning.start import rough_centre
+from cusps.types import numbers_in
 
 _MOST_WINDOWS = 80  # enough to grow a scale past any that double precision can hold
 _ALWAYS_DENSE = 64  # Up to this size a dense frame costs less than the compile of a second one.
+_QUICKLY_LEARNED = 256  # Up to this one it is dense if it costs little beside the gradient.
 
 IMPROPER = (
     "the chains spread without bound during warm-up, so the target looks improper: in some "
@@ -24,7 +26,8 @@ IMPROPER = (
 
 def first_frame(posterior: Posterior) -> Frame:
     """To learn from. Gradients do not show the correlations that walls make."""
-    dense = posterior.size <= (DENSE_LIMIT if posterior.region else _ALWAYS_DENSE)
+    negligible = min(math.isqrt(numbers_in(posterior.parts) // 4), _QUICKLY_LEARNED)
+    dense = posterior.size <= (DENSE_LIMIT if posterior.region else max(_ALWAYS_DENSE, negligible))
     return (Frame.unit if dense else Frame.shifted)(rough_centre(posterior))
 
 

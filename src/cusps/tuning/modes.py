@@ -24,6 +24,7 @@ from cusps.terms.capabilities import Convex, Smoothable
 from cusps.tuning.base import UNREACHED_MASS, Findings, Review, Warmup
 from cusps.tuning.learned_frame import hopeless
 from cusps.tuning.start import SPREAD, rough_centre, start_at, start_spread
+from cusps.types import numbers_in
 
 _MOST_MODES = 8  # to hop between
 _LARGEST = 200  # coordinates; beyond, a fit of each mode would cost more than the run
@@ -80,7 +81,7 @@ class Search:
         posterior, self._clock = warmup.posterior, warmup.context.clock
         self._random, self._centre = warmup.context.random.spawn(1)[0], rough_centre(posterior)
         self._energy = posterior.energy(Frame.shifted(np.zeros(posterior.size)))
-        cheap = self._energy.numbers() < _CHEAP
+        cheap = numbers_in(self._energy) < _CHEAP
         # A function outside JAX may be slow, and may fail far from where it was started.
         self._roams = not any(part.on_host for part in posterior.parts)
         self._lanes = 256 if cheap and self._roams and posterior.size <= 20 else 32

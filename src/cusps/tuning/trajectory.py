@@ -62,8 +62,8 @@ class TrajectoryTuner:
         best_steps, best_rate = self.chains.kernel.steps, 0.0
         while (z := self._guard(32 * self.batch)) is not None:
             steps, x = self.chains.kernel.steps, self.chains.frame.stretch(z)
-            jumps = (np.diff(x, axis=1) ** 2).mean((0, 1))
-            correlation = 1 - (jumps / (2 * x.var((0, 1)) + 1e-300)).min()
+            # A half turn takes x far, but leaves its distance from the centre as it was.
+            correlation = max(_correlation(x), _correlation(np.abs(x - x.mean((0, 1)))))
             rate = (1 - correlation) / (1 + correlation) / (steps + 1)
             if rate < 0.9 * best_rate:
                 break
@@ -110,3 +110,9 @@ class TrajectoryTuner:
             self.chains.kernel = kernel
             step.update(self.chains.advance(length)["acceptance_rate"].mean() - goal)
         self.step_size = float(np.clip(step.value, 1e-12, step.largest))
+
+
+def _correlation(x: np.ndarray) -> float:
+    """Of consecutive draws, in the worst coordinate."""
+    jumps = (np.diff(x, axis=1) ** 2).mean((0, 1))
+    return 1 - (jumps / (2 * x.var((0, 1)) + 1e-300)).min()

@@ -70,6 +70,7 @@ NUMPYRO = {
     "bump": (with_a_bump, "y b"),
     "logit": (seen(lambda: dist.Bernoulli(logits=X @ slopes(dist.Laplace())), Y > 0), "y b"),
     "other prior": (seen(lambda: dist.Laplace(X @ slopes(dist.Cauchy(0, scale())), 2)), "y"),
+    "student": (seen(lambda: dist.StudentT(4, X @ slopes(dist.StudentT(3)), scale())), "y b"),
     "walk": (seen(lambda: dist.Normal(site("w", dist.GaussianRandomWalk(scale(), 240)))), "y w"),
 }
 DISGUISED = {
@@ -80,6 +81,7 @@ DISGUISED = {
     "a scale for each row": lambda: dist.Normal(X @ slopes(), scale() ** X[:, 0]),
     "a location from the scale": lambda: dist.Normal(X @ slopes() + (s := scale()), s),
     "an unknown skew": lambda: dist.AsymmetricLaplace(X @ slopes(), 1, scale()),
+    "unknown tails": lambda: dist.StudentT(scale(), X @ slopes()),
     "masked": lambda: dist.Normal(X @ slopes()).mask(Y > 0),
 }
 
@@ -104,6 +106,7 @@ PYMC = {
         "y b",
     ),
     "logit": (lambda pm, b, s: pm.Bernoulli("y", logit_p=X @ b, observed=Y > 0), "y b"),
+    "student": (lambda pm, b, s: pm.StudentT("y", nu=4, mu=X @ b, sigma=s, observed=Y), "y b"),
     "walk": (walk, "y w b"),
     "potential": (lambda pm, b, s: pm.Potential("y", -abs(Y - X @ b).sum() / s), "y b"),
 }
@@ -140,7 +143,9 @@ def test_numpyro_terms_have_the_models_density(name):
         assert terms.parts[0].operator.matrix(0).nnz == len(Y)
 
 
-@pytest.mark.parametrize("name", ["quantile", "walk", slow("logit"), slow("potential")])
+@pytest.mark.parametrize(
+    "name", ["quantile", "walk", *map(slow, ["logit", "potential", "student"])]
+)
 def test_pymc_terms_have_the_models_density(name):
     assert_same_density(in_pymc(PYMC[name][0]), PYMC[name][1])
 
@@ -171,6 +176,25 @@ def test_non_centred_effects_match_quadrature_over_their_scales():
         assert_mean(trace.posterior[name], np.average(values, 0, weights))
 
 
+def test_student_noise_in_a_hierarchy_matches_quadrature():
+    """There is one wild value. Each group's effect is integrated out on a grid."""
+    y, group = np.append(40, Y[1:24]), np.arange(24) // 6
+
+    def model():
+        effects = site("u", dist.Normal(0, scale("t")).expand([4]))
+        site("y", dist.StudentT(3, effects[group], scale()), obs=y)
+
+    trace = cusps.sample(cusps.from_numpyro(model), ess=3000, seed=0)
+    assert trace.attrs["sampler"] == "Gibbs"
+    t, s, z = np.geomspace(1e-4, 8, 120), np.geomspace(0.2, 4, 60), np.linspace(-6, 6, 241)
+    u = (t[:, None] * z)[:, None, :, None]
+    rows = stats.t.logpdf(y, 3, u, s[:, None, None]).reshape(120, 60, 241, 4, 6).sum(-1)
+    weights = (np.exp(rows) * stats.norm.pdf(z)[:, None]).sum(2).prod(-1)
+    weights *= np.outer(t / (4 + t**2), s / (4 + s**2))
+    assert_mean(trace.posterior["s"], np.average(s, weights=weights.sum(0)))
+    assert_mean(np.log(trace.posterior["t"]), np.average(np.log(t), weights=weights.sum(1)))
+
+
 def test_a_centred_funnel_has_its_far_ends():
     def funnel():
         site("x", dist.Normal(0, jnp.exp(site("v", dist.Normal(0, 3)) / 2)).expand([9]))
@@ -197,7 +221,7 @@ def test_a_checkpoint_goes_on_in_the_form_that_it_began_in(tmp_path, monkeypatch
         options = {"seed": 0, "checkpoint": tmp_path / name}
         with monkeypatch.context() as patch:
             if not recognised:
-                patch.setattr("cusps.tuning.choice.recover", lambda model: None)
+                patch.setattr("cusps.tuning.choice.recover", lambda *_: None)
             first = cusps.sample(target, draws=500, **options)
         longer = cusps.sample(target, draws=1000, **options)
         assert longer.attrs["recognised"] == recognised

@@ -19,6 +19,7 @@ from cusps.bridges.sites import (
     normal,
     potential_site,
     site_of,
+    student,
 )
 from cusps.tracing import trace
 
@@ -157,6 +158,8 @@ def _laws(law: Any, value: jax.Array) -> list[Law]:
             return [normal(value - law.loc, law.scale)]
         case "Laplace":
             return [laplace(value - law.loc, law.scale)]
+        case "StudentT":
+            return [student(value - law.loc, law.scale, law.df)]
         case "AsymmetricLaplace":
             return [asymmetric_laplace(value - law.loc, 1 / law.left_scale, 1 / law.right_scale)]
         case "AsymmetricLaplaceQuantile":

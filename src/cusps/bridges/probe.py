@@ -1,6 +1,7 @@
 """Read the numbers of a model's sites, at chosen points and at random ones."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,13 +11,13 @@ import numpy as np
 import scipy
 
 from cusps import precision
-from cusps.bridges.foreign import ForeignModel
+from cusps.bridges.foreign import ForeignModel, ModelPoint
 from cusps.bridges.sites import Loss, Site
 from cusps.operators.named import NamedShape
 from cusps.tracing import TracedFunction, trace
 from cusps.types import Entries, Tree
 
-_LEAP = 2.0**200  # So long a step in x swamps the offset, and gives the slope to the last digit.
+LEAP = 2.0**200  # So long a step in x swamps the offset, and gives the slope to the last digit.
 _POINTS = 16
 
 
@@ -56,29 +57,42 @@ class Reading:
         return bool(finite[: _POINTS // 4].all() and close[finite].all())
 
 
+def evaluator(
+    function: Callable[[ModelPoint], Tree], shape: NamedShape
+) -> Callable[[np.ndarray], Tree]:
+    """The function at each row, in double precision."""
+    layouts = []
+
+    def flat(x: jax.Array) -> Tree:
+        leaves, layout = jax.tree.flatten(function(shape.split(x)))
+        layouts.append(layout)
+        return leaves
+
+    with precision.chosen(True):
+        program, data = trace(flat, shape)
+    with jax.enable_x64():
+        data = jax.device_put(data)
+
+    def at(points: np.ndarray) -> Tree:
+        blocks = np.resize(points, (math.ceil(len(points) / _POINTS), _POINTS, shape[0]))
+        with jax.enable_x64():
+            each = [_at_each(program, data, block) for block in blocks]
+        leaves = (np.concatenate(own)[: len(points)] for own in zip(*each, strict=True))
+        return jax.tree.unflatten(layouts[-1], leaves)
+
+    return at
+
+
 class Probe:
     def __init__(self, model: ForeignModel, names: list[str]) -> None:
-        shape = NamedShape.like(model.start)
-
-        def read(x: jax.Array) -> Tree:
-            sites = model.sites(point := shape.split(x))
+        def read(point: ModelPoint) -> Tree:
+            sites = model.sites(point)
             totals = {name: sum(loss.total() for loss in sites[name].losses) for name in names}
             both = sum(site.log_density for site in sites.values()), model.log_density(point)
-            found = {name: _flat(sites[name]) for name in names}, totals, both
-            leaves, self._layout = jax.tree.flatten(found)
-            return leaves
+            return {name: _flat(sites[name]) for name in names}, totals, both
 
-        with precision.chosen(True):
-            self._size, (self._program, data) = shape[0], trace(read, shape)
-        with jax.enable_x64():
-            self._data = jax.device_put(data)
-
-    def _at(self, points: np.ndarray) -> Tree:
-        blocks = np.resize(points, (math.ceil(len(points) / _POINTS), _POINTS, self._size))
-        with jax.enable_x64():
-            each = [_at_each(self._program, self._data, block) for block in blocks]
-        leaves = (np.concatenate(own)[: len(points)] for own in zip(*each, strict=True))
-        return jax.tree.unflatten(self._layout, leaves)
+        shape = NamedShape.like(model.start)
+        self._size, self._at = shape[0], evaluator(read, shape)
 
     def read(
         self, linear: np.ndarray, scales: np.ndarray, stretching: np.ndarray
@@ -116,10 +130,10 @@ class Probe:
         blocks: dict[tuple[str, int], list[Entries]] = {}
         for some in np.array_split(columns, math.ceil(columns.size / _POINTS)):
             points = np.tile(base, (some.size, 1))
-            points[np.arange(some.size), some] += _LEAP
+            points[np.arange(some.size), some] += LEAP
             for name, site in self._at(points)[0].items():
                 for i, loss in enumerate(site.losses):
-                    moved = (loss.r - at_bases[name].losses[i].r[k]) / _LEAP
+                    moved = (loss.r - at_bases[name].losses[i].r[k]) / LEAP
                     blocks.setdefault((name, i), []).append(
                         scipy.sparse.csr_array(np.where(np.isfinite(moved), moved, 0))
                     )
@@ -136,12 +150,12 @@ def _flat(site: Site) -> Site:
     """With one residual a row. Weights stay one number where they are."""
 
     def flat(loss: Loss) -> Loss:
-        r, weight, tau = map(jnp.ravel, jnp.broadcast_arrays(loss.r, loss.weight, loss.tau))
-        weight, tau = (
+        r, weight, form = map(jnp.ravel, jnp.broadcast_arrays(loss.r, loss.weight, loss.form))
+        weight, form = (
             whole[: 1 if jnp.size(given) == 1 else None]
-            for whole, given in ((weight, loss.weight), (tau, loss.tau))
+            for whole, given in ((weight, loss.weight), (form, loss.form))
         )
-        return Loss(loss.kind, r, weight, tau)
+        return Loss(loss.kind, r, weight, form)
 
     return replace(site, losses=list(map(flat, site.losses)))
 
@@ -156,7 +170,7 @@ def _reading(loss: Loss, slopes: dict[int, Entries], at_points: Loss) -> LossRea
 
     columns = np.array([abs(slopes[k if k in slopes else 0]).sum(0) for k in range(len(loss.r))])
     offsets, weight = abs(loss.r).sum(1), np.broadcast_to(loss.weight[0], loss.r[0].shape)
-    at_zero = Loss(loss.kind, loss.r[0], weight, loss.tau[0, 0])
+    at_zero = Loss(loss.kind, loss.r[0], weight, loss.form[0, 0])
     of_offset = growth(offsets) if offsets[0] else None
     powers = growth(loss.weight.sum(1))
     return LossReading(at_zero, slopes[0], powers, growth(columns), of_offset, at_points)

@@ -25,6 +25,7 @@ from cusps.bridges.sites import (
     normal,
     potential_site,
     site_of,
+    student,
 )
 
 
@@ -132,6 +133,9 @@ def _laws(variable: Any, value: Any) -> list[tuple[Callable[..., Law] | None, li
         case "NormalRV" | "LaplaceRV" as name:
             mean, scale = node.op.dist_params(node)
             return [(normal if name == "NormalRV" else laplace, [value - mean, scale])]
+        case "StudentTRV":
+            freedom, mean, scale = node.op.dist_params(node)
+            return [(student, [value - mean, scale, freedom])]
         case "AsymmetricLaplaceRV":
             rate, skew, mean = node.op.dist_params(node)
             return [(asymmetric_laplace, [value - mean, rate / skew, rate * skew])]

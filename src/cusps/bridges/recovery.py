@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from cusps.backend import Program, reads_programs
+from cusps.backend import Program
 from cusps.bridges.foreign import ForeignModel, ModelPoint
 from cusps.bridges.function import LogDensity
 from cusps.bridges.probe import Probe, Reading
@@ -25,7 +25,6 @@ from cusps.bridges.reliance import Reliance
 from cusps.bridges.sites import Loss, Site
 from cusps.operators.base import Dense, Sparse
 from cusps.operators.named import NamedShape
-from cusps.terms.check import Check
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.quadratic import Quadratic
 from cusps.terms.target import Part
@@ -49,7 +48,7 @@ class Roles:
     @classmethod
     def of(cls, site: Site) -> Roles:
         r = Reliance.joined(loss.r for loss in site.losses)
-        others = jax.tree.leaves([site.leftover, [(own.weight, own.tau) for own in site.losses]])
+        others = jax.tree.leaves([site.leftover, [(own.weight, own.form) for own in site.losses]])
         return cls(r.linear, r.bent | Reliance.joined(others).touched, r.bent)
 
 
@@ -109,27 +108,25 @@ class _Found:
 
 
 @np.errstate(all="ignore")
-def recover(model: ForeignModel) -> Recovered | None:
+def recover(model: ForeignModel, reliance: dict[str, Site] | None = None) -> Recovered | None:
     """None unless the site with the most observations becomes terms."""
-    if not reads_programs():
-        return None
     shape = NamedShape.like(model.start)
-    reliance = Reliance.of(model.sites, model.start)
+    reliance = reliance or Reliance.of(model.sites, model.start)
     sizes = {name: site.rows for name, site in reliance.items()}
     roles = {name: Roles.of(site) for name, site in reliance.items() if site.losses}
     roles = {
         name: own
         for name, own in roles.items()
         if own.linear and not own.linear & own.scales
-        if _columns(shape, own.scales).size <= _MOST_SCALES
+        if columns_of(shape, own.scales).size <= _MOST_SCALES
     }
-    main, *others = sorted(reliance, key=lambda name: (not reliance[name].observed, -sizes[name]))
+    main, *others = by_importance(reliance)
     if not reliance[main].observed:  # The hardest part is then the widest that has a scale.
         main = next((name for name in (main, *others) if name in roles), main)
     if main not in roles:
         return None
     linear, scales, stretching = (
-        _columns(shape, (name for own in roles.values() for name in getattr(own, role)))
+        columns_of(shape, (name for own in roles.values() for name in getattr(own, role)))
         for role in ("linear", "scales", "stretching")
     )
     if sum(sizes[name] for name in roles) * linear.size * (1 + stretching.size) > _MOST_WORK:
@@ -140,7 +137,7 @@ def recover(model: ForeignModel) -> Recovered | None:
     for name in dict.fromkeys([main, *others]):
         own = roles[name] if name in readings else None
         if own and not (own.linear & taken.scales or own.scales & taken.linear):
-            more = _with_site(found, name, readings[name], _columns(shape, own.linear), scales)
+            more = _with_site(found, name, readings[name], columns_of(shape, own.linear), scales)
             if more:
                 found = more
                 taken = Roles(taken.linear | own.linear, taken.scales | own.scales, frozenset())
@@ -149,11 +146,15 @@ def recover(model: ForeignModel) -> Recovered | None:
     rest = [name for name in reliance if name not in found.names]
     joint = not Reliance.joined(reliance[n].log_density for n in rest).touched <= taken.scales
     return _assembled(
-        model, found, scales, np.isin(scales, _columns(shape, taken.scales)), rest, joint
+        model, found, scales, np.isin(scales, columns_of(shape, taken.scales)), rest, joint
     )
 
 
-def _columns(shape: NamedShape, names: Iterable[str]) -> np.ndarray:
+def by_importance(sites: dict[str, Site]) -> list[str]:
+    return sorted(sites, key=lambda name: (not sites[name].observed, -sites[name].rows))
+
+
+def columns_of(shape: NamedShape, names: Iterable[str]) -> np.ndarray:
     wanted = np.zeros(shape[0], bool)
     for name in set(names):
         wanted[shape.span(name)] = True
@@ -187,7 +188,7 @@ def _with_site(
         stretch, weight = np.exp(theta @ q)[:, None], np.exp(theta @ own.powers)[:, None]
         at = own.at_points
         close = partial(np.allclose, rtol=1e-9, atol=0)
-        if not (close(at.weight, weight * loss.weight) and close(at.tau, loss.tau)):
+        if not (close(at.weight, weight * loss.weight) and close(at.form, loss.form)):
             return None
         if not (abs(at.r / stretch - r) <= 1e-9 * size).all():
             return None
@@ -278,6 +279,6 @@ def _term(loss: Loss, matrix: Entries) -> Term:
     matrix = scipy.sparse.csr_array(matrix)
     matrix.eliminate_zeros()
     dense = matrix.nnz > _DENSE * math.prod(matrix.shape) or matrix.shape[1] < 12
-    own = {"tau": float(loss.tau)} if loss.kind is Check else {}
     operator = Dense(matrix.toarray()) if dense else Sparse(matrix)
-    return loss.kind(operator, offset=-loss.r, weight=loss.weight, **own).bind(matrix.shape[1:])
+    term = loss.kind(operator, offset=-loss.r, weight=loss.weight)
+    return loss.shaped(term, float(loss.form)).bind(matrix.shape[1:])

@@ -7,29 +7,39 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import gammaln
 
 from cusps.backend import Program, Step, perform
 from cusps.bridges.reliance import Reliance
-from cusps.terms.capabilities import Likelihood
 from cusps.terms.check import Check
 from cusps.terms.l1 import L1
 from cusps.terms.logistic import Logistic
 from cusps.terms.quadratic import Quadratic
+from cusps.terms.student import Student
+from cusps.terms.term import Elementwise
 from cusps.types import Tree
 
 
-@partial(jax.tree_util.register_dataclass, meta_fields=["kind"], data_fields=["r", "weight", "tau"])
+@partial(
+    jax.tree_util.register_dataclass, meta_fields=["kind"], data_fields=["r", "weight", "form"]
+)
 @dataclass
 class Loss:
-    """The sum of weight * loss(r). Only `Check` has a use for `tau`."""
+    """A term of r. `form` is the tau of `Check`, or the degrees of freedom of `Student`."""
 
-    kind: type[Likelihood]
+    kind: type[Elementwise]
     r: Tree
     weight: Tree
-    tau: Tree = 0.5
+    form: Tree = 0.5
 
     def total(self) -> jax.Array:
-        return (self.weight * self.kind().replace(tau=self.tau).loss(self.r)[0]).sum()
+        r, weight, form = map(jnp.ravel, jnp.broadcast_arrays(self.r, self.weight, self.form))
+        term = self.shaped(self.kind(), form[:, None]).replace(weight=weight)
+        return term.weighted(r[:, None])[0].sum()
+
+    def shaped(self, term: Elementwise, form: Tree) -> Elementwise:
+        name = {Check: "tau", Student: "freedom"}.get(self.kind)
+        return term.replace(**{name: form}) if name else term
 
 
 @jax.tree_util.register_dataclass
@@ -62,6 +72,11 @@ def asymmetric_laplace(gap: Tree, below: Tree, above: Tree) -> Law:
     )
 
 
+def student(gap: Tree, scale: Tree, freedom: Tree) -> Law:
+    log = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - jnp.log(freedom * math.pi) / 2
+    return Loss(Student, gap, 1 / jnp.square(scale), freedom), log - jnp.log(scale)
+
+
 def bernoulli(value: Tree, logit: Tree) -> Law:
     return Loss(Logistic, (2 * value - 1) * logit, 1.0), 0.0
 
@@ -75,7 +90,7 @@ def site_of(log_density: Tree, laws: list[Law], observed: bool, value: Tree) -> 
 
 def potential_site(log_density: Callable[[Tree], jax.Array], point: Tree) -> Site:
     """Its losses are the absolute values and squares that it takes of what may be linear."""
-    program, taken = Program(log_density, point), dict[int, tuple[type[Likelihood], Tree]]()
+    program, taken = Program(log_density, point), dict[int, tuple[type[Elementwise], Tree]]()
 
     def look(step: Step, given: list[Reliance]) -> list[Reliance]:
         name = step.primitive.name

@@ -13,6 +13,7 @@ from cusps.geometry.single import rounded
 from cusps.operators.base import Dense
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.piecewise import PiecewiseLinear
+from cusps.terms.student import at_any_scale
 from cusps.terms.target import Part, Summand, total
 from cusps.terms.term import Term
 from cusps.types import Evaluation, Pytree, numbers_in
@@ -139,10 +140,10 @@ class _Weighted(Pytree):
     def evaluate(self, x: jax.Array) -> Evaluation:
         hyper, frame = self.hyper, self.frame
         theta = frame.factor @ x[-len(hyper) :] + frame.centre[:, None]
-        values, gradients = zip(*(p.evaluate(x[: -len(hyper)]) for p in self.parts), strict=True)
-        scales = hyper.scales(theta)
-        weighted = scales * jnp.stack(values)
+        each = zip(self.parts, hyper.scales(theta), strict=True)
+        values, gradients, growths = zip(
+            *(at_any_scale(part, x[: -len(hyper)])(scale) for part, scale in each), strict=True
+        )
         prior, slope = hyper.evaluate(theta)
-        slope = frame.factor.T @ (hyper.powers.T @ weighted + slope)
-        gradient = sum(scale * more for scale, more in zip(scales, gradients, strict=True))
-        return weighted.sum(0) + prior, jnp.concatenate([gradient, slope])
+        slope = frame.factor.T @ (hyper.powers.T @ jnp.stack(growths) + slope)
+        return sum(values, prior), jnp.concatenate([sum(gradients), slope])

@@ -11,6 +11,7 @@ from cusps.geometry.solves import Solve
 from cusps.samplers.base import Kernel, Position, Stats, normal_and_uniform
 from cusps.terms.capabilities import Mixture
 from cusps.terms.hyperparameters import Hyperparameters
+from cusps.terms.student import at_any_scale
 from cusps.types import Evaluation, Tree
 
 _NUDGES = 3  # steps of each weight given x
@@ -75,10 +76,11 @@ class GibbsSweep(Kernel[Position, Noise]):
         return self.solve.operations() * (2 if self.hyper else 1)
 
     def _given_x(self, x: jax.Array, theta: jax.Array, normal: Tree, uniform: Tree) -> jax.Array:
-        values = jnp.stack([term.evaluate(x)[0] for term in self.terms])
+        terms = [at_any_scale(term, x) for term in self.terms]
 
         def cost(theta: jax.Array) -> jax.Array:
-            return (self.hyper.scales(theta) * values).sum(0) + self.hyper.prior(theta)
+            each = zip(terms, self.hyper.scales(theta), strict=True)
+            return sum((term(scale)[0] for term, scale in each), self.hyper.prior(theta))
 
         def move(theta: jax.Array, noise: Tree) -> Tree:
             moved = theta + noise[0][:, None] * noise[1]

@@ -31,7 +31,7 @@ from cusps.terms.term import Term
 from cusps.types import Array, Tree
 
 _ROUNDS, _MOST_IN_FOCUS, _MOST_PINNED = 8, 48, 48
-_TRIES = 6  # for each jump
+_TRIES, _WIDEST_SPAN = 6, 12.0  # for each jump, and over how much of the logarithm they spread
 
 
 class State(NamedTuple):
@@ -66,7 +66,7 @@ class HorseshoeSweep(Kernel[State, Tree]):
     ) -> None:
         self.likelihood, self.hyper, self.stride = likelihood, hyper, np.eye(len(hyper))
         self.columns = [np.flatnonzero(term.weight) for term in (horseshoe, *priors)]
-        self.rate, self.slab = horseshoe.weight.max(), horseshoe.slab
+        self.rate, self.prior = horseshoe.weight.max(), horseshoe
         self.variances = [1 / term.weight[term.weight > 0] for term in priors]
         matrix = likelihood.operator.matrix(horseshoe.weight.size)
         self.transposed = [matrix.T[own] for own in self.columns]
@@ -90,11 +90,12 @@ class HorseshoeSweep(Kernel[State, Tree]):
     def noise(self, key: jax.Array, steps: int, size: int, chains: int) -> Tree:
         own, other = jax.random.split(key)
         latents, count, moves = self.likelihood.latents, len(self.interest), len(self.hyper) + 1
+        moves = 1 if self.prior.saturates else moves  # Each must then form M anew.
         rounds = {"walk": 2 * moves, "pin": 1, "focus": count}
         rounds["jump"] = min(count, _MOST_IN_FOCUS) * (_TRIES + 1)
         normals = {"latent": latents, "tiny": count, "stride": _ROUNDS * moves}
         normals |= {"rows": self._order, "prior": size - len(self.hyper)}
-        uniforms = {"latent": latents, "tiny": count + 1, "slice": 2 * count}
+        uniforms = {"latent": latents, "tiny": 2 * count + 1, "slice": 3 * count}
         uniforms |= {name: _ROUNDS * length for name, length in rounds.items()}
         normal, uniform = named_noise(own, steps, normals, uniforms, chains)
         latent = self.likelihood.latent_noise(other, normal.pop("latent"), uniform.pop("latent"))
@@ -113,9 +114,9 @@ class HorseshoeSweep(Kernel[State, Tree]):
     def _one_chain(
         self, x: Tree, theta: Tree, local: Tree, s: Tree, t: Tree, normal: Tree, uniform: Tree
     ) -> tuple[State, Stats]:
-        rows, rate = self._rows(s, t, self.hyper.scales(theta)[0]), self._rate(theta)
-        shrunk, local = self._redraw_tiny(rows, x, local, rate, normal["tiny"], uniform["tiny"])
-        local = self._given_coefficients(local, shrunk, rate, uniform["slice"])
+        rows = self._rows(s, t, self.hyper.scales(theta)[0])
+        shrunk, local = self._redraw_tiny(rows, x, local, theta, normal["tiny"], uniform["tiny"])
+        local = self._given_coefficients(local, shrunk, theta, uniform["slice"])
 
         def one_round(now: _Collapsed, noise: Tree) -> Tree:
             now, stats = self._walk(rows, now, noise["stride"], noise["walk"], noise["pin"])
@@ -139,11 +140,20 @@ class HorseshoeSweep(Kernel[State, Tree]):
         pull = stretch * cho_solve((root, True), stretch * missed - normal["rows"])
         for prior, (own, block, v) in zip(priors, parts, strict=True):
             x = x.at[own].set(prior + v * (block @ pull))
+        if self.prior.shown.size:
+            x = x.at[self.prior.shown].set(jnp.log(now.local) / 2)
         return State(jnp.append(x, now.theta), now.local), {k: a[-1, -1] for k, a in stats.items()}
 
     def _rate(self, theta: jax.Array) -> jax.Array:
         """One over the global scale."""
         return self.rate * self.hyper.scales(theta)[1]
+
+    def _tilt(self, variance: jax.Array, theta: jax.Array) -> jax.Array:
+        """Moves are proposed as under a half-Cauchy, and then allow for this."""
+        return self.prior.tilt(variance, self._rate(theta), self.prior.slab_at(theta))
+
+    def _passes(self, new: Tree, old: Tree, theta: Tree, uniform: Tree) -> jax.Array:
+        return uniform < jnp.exp(self._tilt(new, theta) - self._tilt(old, theta))
 
     def _rows(self, s: jax.Array, t: jax.Array, scale: jax.Array) -> _Rows:
         blocks, t = [own * s for own in self.transposed], s * t
@@ -161,11 +171,13 @@ class HorseshoeSweep(Kernel[State, Tree]):
         return stretch, jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
     def _redraw_tiny(
-        self, rows: _Rows, x: Tree, local: Tree, rate: Tree, normal: Tree, uniform: Tree
+        self, rows: _Rows, x: Tree, local: Tree, theta: Tree, normal: Tree, uniform: Tree
     ) -> tuple[jax.Array, jax.Array]:
         """The limit is such that the change in B x is about as large as the test will pass."""
-        limit = jnp.minimum(rate / (2 * (rows.blocks[0] ** 2).sum()), self.slab)
-        sd, tiny = jnp.tan(uniform[1:] * jnp.arctan(rate * limit)) / rate, local < limit**2
+        rate, (place, test) = self._rate(theta), uniform[1:].reshape(2, -1)
+        limit = jnp.minimum(rate / (2 * (rows.blocks[0] ** 2).sum()), self.prior.slab_at(theta))
+        sd = jnp.tan(place * jnp.arctan(rate * limit)) / rate
+        tiny = (local < limit**2) & self._passes(sd**2, local, theta, test)
         shrunk = x[self.columns[0]]
         change = jnp.where(tiny, sd * normal - shrunk, 0)
         fitted = sum(x[own] @ block for own, block in zip(self.columns, rows.blocks, strict=True))
@@ -173,55 +185,49 @@ class HorseshoeSweep(Kernel[State, Tree]):
         tiny &= jnp.log(uniform[0]) < moved @ (rows.t - fitted - moved / 2)
         return shrunk + tiny * change, jnp.where(tiny, sd**2, local)
 
-    def _given_coefficients(self, local: Tree, x: Tree, rate: Tree, uniform: Tree) -> jax.Array:
+    def _given_coefficients(self, local: Tree, x: Tree, theta: Tree, uniform: Tree) -> jax.Array:
         """A slice step: e = 1 / (rate^2 variance) has density exp(-(rate x)^2 e / 2) / (1 + e)."""
-        level, place = uniform.reshape(2, -1)
-        decay, low = (rate * x) ** 2 / 2 + 1e-30, (rate * self.slab) ** -2
+        rate, (level, place, test) = self._rate(theta), uniform.reshape(3, -1)
+        decay, low = (rate * x) ** 2 / 2 + 1e-30, (rate * self.prior.slab_at(theta)) ** -2
         width = (1 + jnp.maximum(1 / (rate**2 * local), low)) / level - 1 - low
-        return 1 / (rate**2 * (low - jnp.log1p(place * jnp.expm1(-decay * width)) / decay))
+        new = 1 / (rate**2 * (low - jnp.log1p(place * jnp.expm1(-decay * width)) / decay))
+        return jnp.where(self._passes(new, local, theta, test), new, local)
 
     def _walk(
         self, rows: _Rows, now: _Collapsed, normal: Tree, uniform: Tree, pin: Tree
     ) -> tuple[_Collapsed, Stats]:
-        pinned = pin < self.pinning
-        fixed, count = now.local[self.pinned] * pinned, len(now.local)
-        rest, held = (
-            now.local.at[self.pinned].add(-fixed),
-            _gram(rows.blocks[0][self.pinned], fixed),
-        )
-        free, largest = now.gram - held, rest.max()
+        pinned = jnp.zeros(len(now.local), bool).at[self.pinned].set(pin < self.pinning)
+        held = _gram(rows.blocks[0][self.pinned], (now.local * pinned)[self.pinned])
+        counts = np.array([len(own) for own in self.variances])
 
-        def growth(theta: jax.Array) -> jax.Array:
-            return (self._rate(now.theta) / self._rate(theta)) ** 2
-
-        def cost(theta: jax.Array) -> jax.Array:
-            stretch, root = self._factor(rows, theta, held + growth(theta) * free)
-            half, rate = stretch * solve_triangular(root, rows.t, lower=True), self._rate(theta)
-            found = jnp.log(jnp.diag(root)).sum() + half @ half / 2 + self.hyper.prior(theta)
-            found += jnp.log1p(rate**2 * fixed).sum() + count * jnp.log(
-                jnp.arctan(rate * self.slab)
-            )
-            found -= (count - pinned.sum()) * jnp.log(growth(theta)) / 2  # the Jacobian
+        def cost(at: _Collapsed) -> jax.Array:
+            stretch, root = self._factor(rows, at.theta, at.gram)
+            half = stretch * solve_triangular(root, rows.t, lower=True)
+            found = jnp.log(jnp.diag(root)).sum() + half @ half / 2 + self.hyper.prior(at.theta)
+            cauchy = jnp.log1p(self._rate(at.theta) ** 2 * at.local)
+            found += (cauchy - self._tilt(at.local, at.theta)).sum()
             # The quadratic priors' constants are in M, and must not count twice.
-            found += (
-                np.array([len(v) for v in self.variances])
-                @ jnp.log(self.hyper.scales(theta)[2:])
-                / 2
+            return found + counts @ jnp.log(self.hyper.scales(at.theta)[2:]) / 2
+
+        def moved(theta: jax.Array) -> tuple[_Collapsed, jax.Array]:
+            growth = (self._rate(now.theta) / self._rate(theta)) ** 2
+            factor = jnp.where(pinned, 1, growth)
+            local, volume = self.prior.rescaled(now.local, factor, now.theta, theta)
+            gram = held + growth * (now.gram - held)
+            at = _Collapsed(
+                theta, local, _gram(rows.blocks[0], local) if self.prior.saturates else gram
             )
-            return jnp.where(growth(theta) * largest < self.slab**2, found, jnp.inf)
+            return at, cost(at) - volume - (~pinned).sum() * jnp.log(growth) / 2
 
         def move(carry: Tree, noise: Tree) -> Tree:
             direction = (noise[1][0] * len(now.theta)).astype(int)
-            moved = carry[0] + self.stride[:, direction] * noise[0]
-            proposal = moved, cost(moved)
+            proposal = moved(carry[0].theta + self.stride[:, direction] * noise[0])
             chance = jnp.exp(jnp.minimum(carry[1] - proposal[1], 0))  # NaN if the solve failed
             stats = {"acceptance_rate": chance, "direction": direction}
             return chosen(noise[1][1] < chance, proposal, carry), stats
 
-        start, noise = (now.theta, cost(now.theta)), (normal, uniform.reshape(-1, 2))
-        (theta, _), stats = jax.lax.scan(move, start, noise)
-        local = (growth(theta) * rest).at[self.pinned].add(fixed)
-        return _Collapsed(theta, local, held + growth(theta) * free), stats
+        (now, _), stats = jax.lax.scan(move, (now, cost(now)), (normal, uniform.reshape(-1, 2)))
+        return now, stats
 
     def _jump(self, rows: _Rows, now: _Collapsed, race: Tree, uniform: Tree) -> _Collapsed:
         """Columns race for the focus, and a large variance is fast. So a jump must allow for the
@@ -245,12 +251,14 @@ class HorseshoeSweep(Kernel[State, Tree]):
             )  # in an order free of the state
 
         # Half of the tries come from the prior, and half evenly from the logarithms above it.
-        angle, low = jnp.arctan(rate * self.slab), jnp.minimum(1 / rate, self.slab / math.e)
-        u, span = 2 * uniform[:, 1:], jnp.log(self.slab / low)
+        slab = self.prior.slab_at(now.theta)
+        angle, low = jnp.arctan(rate * slab), jnp.minimum(1 / rate, slab / math.e)
+        u, span = 2 * uniform[:, 1:], jnp.minimum(jnp.log(slab / low), _WIDEST_SPAN)
         tries = jnp.where(u < 1, jnp.tan(angle * u) / rate, low * jnp.exp(span * (u - 1)))
         sd = jnp.column_stack([jnp.sqrt(now.local[focus]), tries])
         prior = rate / (angle * (1 + (rate * sd) ** 2))
-        weights = prior / (prior + (sd > low) / (span * sd))
+        weights = prior / (prior + ((sd > low) & (sd < low * jnp.exp(span))) / (span * sd))
+        weights *= jnp.exp(self._tilt(sd**2, now.theta))
         weights *= -jnp.expm1(-deadline * speed(self.interest[focus, None], sd**2))
 
         near = rows.blocks[0][focus]

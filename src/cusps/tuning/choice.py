@@ -2,24 +2,27 @@
 
 from dataclasses import replace
 
-from cusps.backend import accelerated, device_count
+from cusps.backend import accelerated, device_count, reads_programs
 from cusps.bridges.recovery import recover
+from cusps.bridges.reliance import Reliance
+from cusps.bridges.shrinkage import recover_horseshoe
 from cusps.geometry.shortcuts import compressed
 from cusps.posterior import Posterior, as_terms
-from cusps.terms.capabilities import Mixture
+from cusps.terms.capabilities import Smoothable
 from cusps.terms.logistic import Logistic
 from cusps.terms.term import Term
 from cusps.tuning.base import Sampler
 from cusps.tuning.gibbs import Gibbs
 from cusps.tuning.gradient_hmc import GradientHMC
 from cusps.tuning.hmc import HMC, MALA
+from cusps.tuning.horseshoe import HorseshoeGibbs
 from cusps.tuning.moreau import MYULA, SKROCK
 from cusps.tuning.proximal import Proximal
 from cusps.tuning.spectral import SpectralHMC
 from cusps.tuning.ula import ULA
 
-# The default is the first that suits the posterior.
 SAMPLERS = GradientHMC, SpectralHMC, Gibbs, HMC, MALA, MYULA, Proximal, SKROCK, ULA
+_DEFAULTS = HorseshoeGibbs, *SAMPLERS  # The default is the first that suits the posterior.
 _GPU_NUMBERS, _MOST_GPU_CHAINS = 2**23, 256  # Either fills a device.
 _LEAST_CENTRED = 200  # rows; with fewer, a non-centred form is as good as Gaussian
 
@@ -27,7 +30,7 @@ _LEAST_CENTRED = 200  # rows; with fewer, a non-centred form is as good as Gauss
 def choose(sampler: Sampler | None, posterior: Posterior) -> Sampler:
     """The one given, or else the default. It is an error if the posterior lacks what that needs."""
     if sampler is None:
-        sampler = next(kind() for kind in SAMPLERS if kind().suits(posterior))
+        sampler = next(kind() for kind in _DEFAULTS if kind().suits(posterior))
     if not isinstance(sampler, Sampler):
         known = ", ".join(f"cusps.{kind.__name__}()" for kind in SAMPLERS)
         raise TypeError(f"sampler must be one of {known}, not {sampler!r:.60}")
@@ -43,10 +46,15 @@ def best_form(posterior: Posterior) -> Posterior:
     cannot be used, they stay as the user wrote them.
     """
     model = posterior.model
-    if not (model and posterior.inverse_temperature == 1 and (found := recover(model))):
+    if not (model and posterior.inverse_temperature == 1 and reads_programs()):
+        return posterior
+    reliance = Reliance.of(model.sites, model.start)
+    if found := recover_horseshoe(model, reliance):
+        return as_terms(posterior, found)
+    if not (found := recover(model, reliance)):
         return posterior
     terms = as_terms(posterior, found)
-    if terms.lacking(Mixture):  # No Gaussian fit will then shorten its quadratic terms.
+    if terms.lacking(Smoothable):  # No Gaussian fit will then shorten its quadratic terms.
         terms = replace(terms, parts=[compressed(part) for part in terms.parts])
     if not found.change.centring.any():
         return terms
@@ -56,7 +64,7 @@ def best_form(posterior: Posterior) -> Posterior:
 
 
 def named(name: str) -> Sampler:
-    return next(kind() for kind in SAMPLERS if kind.__name__ == name)
+    return next(kind() for kind in _DEFAULTS if kind.__name__ == name)
 
 
 def default_chains(sampler: Sampler, posterior: Posterior) -> int:

@@ -19,7 +19,7 @@ from cusps.operators.base import Dense
 from cusps.operators.grid import Difference
 from cusps.posterior import Posterior
 from cusps.samplers.gibbs import GibbsSweep
-from cusps.terms.capabilities import Mixture
+from cusps.terms.capabilities import Convex, Mixture
 from cusps.terms.hyperparameters import Hyperparameters
 from cusps.terms.term import Term
 from cusps.tuning.base import (
@@ -57,6 +57,8 @@ class Gibbs(Sampler):
             return False
         if posterior.model and posterior.model.hierarchy and _is_cheap(terms, size):
             return True
+        if posterior.lacking(Convex):  # There may be several modes, for which HMC searches.
+            return False
         dense_rows = sum(t.offset.size for t in terms if isinstance(t.operator, Dense))
         if size > MOST_BANDS and not dense_rows and band_layout(_stack(terms, size)[0]):
             return True

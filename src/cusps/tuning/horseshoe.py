@@ -27,6 +27,9 @@ class HorseshoeGibbs(Sampler):
     accuracy = "exact"
     patience = 100
 
+    def suits(self, posterior: Posterior) -> bool:
+        return bool(posterior.having(Horseshoe))
+
     def default_chains(self, posterior: Posterior) -> int:
         return 4
 
@@ -60,8 +63,9 @@ def _settle_focus(chains: Chains[HorseshoeSweep], iterations: int, budget: float
         return
     position = chains.advance(iterations)["position"].reshape(-1, chains.position.shape[1])
     scale = kernel.hyper.scales(position[:, -len(kernel.hyper) :].T)[0]
-    noise = scale ** (-1 / kernel.likelihood.degree) if kernel.likelihood.degree else 2 * scale
-    sizes = np.abs(position[:, kernel.columns[0]]) / noise[:, None]
+    noise = scale ** (-1 / degree) if (degree := kernel.likelihood.degree) else 2 * scale
+    lengths = np.sqrt(kernel.likelihood.weight ** (2 / (degree or 2)) @ kernel.shrunk**2)
+    sizes = np.abs(position[:, kernel.columns[0]]) * lengths / noise[:, None]
     shares = np.minimum(sizes**2 / 4, 1).mean(0)
     pinning = (sizes > 2).mean(0) ** 2
     pinned = np.argsort(-pinning, kind="stable")[: kernel.pinned.size]

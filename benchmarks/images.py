@@ -76,12 +76,12 @@ class Problem:
         draws = int(0.9 * draws * (seconds - fixed) / took)
         return self.sd(sampler, draws, warmup=draws // 9)
 
-    def cuqipy(self, seconds):
+    def elsewhere(self, python, script, method, seconds):
         with tempfile.TemporaryDirectory() as folder:
             job = Path(folder, "job.npz")
             np.savez(job, y=self.y, noise=self.noise, weight=self.weight, seconds=seconds)
-            script = Path(__file__).with_name("cuqipy_myula.py")
-            subprocess.run([os.environ["CUQIPY_PYTHON"], script, job], check=True)
+            command = [os.environ[python], Path(__file__).with_name(script), job, method]
+            subprocess.run(command, check=True)
             return np.load(job)["sd"], seconds
 
 
@@ -98,6 +98,12 @@ PROBLEMS = [
     ("camera", 256, 0.5, True, 0.05, (15, 1, 0.9)),
     ("coins", 128, 2.0, False, 0.08, (6, 1, 0.3)),
 ]
+# Each runs if a variable names an interpreter that has it, for at most so many times our time.
+OTHERS = {
+    "CUQIpy's MYULA": ("CUQIPY_PYTHON", "cuqipy_myula.py", "MYULA", 50),
+    "deepinv's SK-ROCK": ("DEEPINV_PYTHON", "deepinv_langevin.py", "SK-ROCK", 11),
+    "deepinv's ULA": ("DEEPINV_PYTHON", "deepinv_langevin.py", "ULA", 11),
+}
 
 
 def against(run, error, own, most):
@@ -112,7 +118,8 @@ def against(run, error, own, most):
 
 
 def race():
-    names = "SK-ROCK by hand", "SK-ROCK", "MYULA", "CUQIpy's MYULA"
+    others = {name: how for name, how in OTHERS.items() if how[0] in os.environ}
+    names = "SK-ROCK by hand", "SK-ROCK", "MYULA", *others
     header("picture, side, damage, noise", "default", *names)
     for problem in (Problem(*settings) for settings in PROBLEMS):
         error, draws = judge(problem), 120
@@ -122,7 +129,7 @@ def race():
         own = median(problem.sd(None, draws)[1] for _ in range(3))
         rivals = (problem.tuned(*problem.by_hand), 5), (cusps.SKROCK(), 11), (cusps.MYULA(), 55)
         runs = [(partial(problem.within, sampler), most) for sampler, most in rivals]
-        runs += [(problem.cuqipy, 50)] if "CUQIPY_PYTHON" in os.environ else []
+        runs += [(partial(problem.elsewhere, *how), most) for *how, most in others.values()]
         row(problem, f"{own:.1f} s", *(against(run, error, own, most) for run, most in runs))
 
 

@@ -8,6 +8,7 @@ from typing import cast
 import jax
 import numpy as np
 
+from cusps import precision
 from cusps.backend import accelerated, device_count
 from cusps.chains.buffer import DrawBuffer, Draws
 from cusps.chains.compiler import OnDevices
@@ -50,6 +51,7 @@ class Chains[K: Kernel]:
     def __init__(self, context: Context, kernel: K, energy: Energy, count: int) -> None:
         self.context, self.count, self.iterations = context, count, 0
         self._dynamics, self._limit = Dynamics(OnDevices(kernel), OnDevices(energy)), math.inf
+        self._double = precision.DOUBLE.get()  # They keep the precision in which they were made.
         self._lanes = math.ceil(count / _group_count(count, energy))
         keys = context.random.integers(2**32, size=(-(-count // self._lanes), 2), dtype=np.uint32)
         self.devices = min(len(keys), device_count())
@@ -67,7 +69,7 @@ class Chains[K: Kernel]:
 
     @kernel.setter
     def kernel(self, kernel: K) -> None:
-        self._dynamics = Dynamics(OnDevices(kernel), self._dynamics.energy)
+        self._dynamics = Dynamics(OnDevices(kernel, self._double), self._dynamics.energy)
         self._pace *= 8  # The new one may be slower.
 
     @property
@@ -102,7 +104,7 @@ class Chains[K: Kernel]:
         old, new = (
             list(map(np.shape, jax.tree.leaves(own.frame))) for own in (self.energy, energy)
         )
-        self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy))
+        self._dynamics = Dynamics(self._dynamics.kernel, OnDevices(energy, self._double))
         if new != old:
             programs, self._pace, self._gradient_seconds = self._compile(), math.inf, math.inf
             for group in self._groups:
@@ -197,7 +199,8 @@ class Chains[K: Kernel]:
 
     def _compile(self) -> list[CompiledKernel]:
         shape = self.frame.centre.size, self._lanes
-        return [CompiledKernel(self._dynamics, *shape, device) for device in range(self.devices)]
+        with precision.chosen(self._double):
+            return [CompiledKernel(self._dynamics, *shape, i) for i in range(self.devices)]
 
     def _in_time(self, chunk: int) -> int:
         """An iteration cannot be broken off, so one that would end too late is not begun."""

@@ -43,7 +43,7 @@ class Cluster:
         """Advance each group, and return its pieces."""
         if dynamics is not self._dynamics:
             self._dynamics, self._packed = dynamics, self._pack(dynamics)
-        arguments = self._packed, groups[0].program.shape, precision.DOUBLE.get(), stretch
+        arguments = self._packed, groups[0].program.shape, dynamics.energy.double, stretch
         futures = [
             self._client.submit(_advance, pickle.dumps((type(g), g.save(), *arguments)), pure=False)
             for g in groups

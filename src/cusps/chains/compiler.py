@@ -1,6 +1,6 @@
 """Compile once for each layout of arguments and each device, in the background."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,15 +17,15 @@ from cusps.types import Shape, Tree
 class OnDevices[T]:
     """A tree of arrays, with the copies of it that devices have asked for."""
 
-    def __init__(self, tree: T) -> None:
-        self.tree, self._double = tree, precision.DOUBLE.get()
+    def __init__(self, tree: T, double: bool | None = None) -> None:
+        self.tree, self.double = tree, precision.DOUBLE.get() if double is None else double
         self._copies: dict[int, T] = {}
 
     def on(self, index: int = 0) -> T:
         if index not in self._copies:
             # The first copy is aligned, so other CPU clients can share its memory.
             source = self.on(0) if index else self.tree
-            with jax.enable_x64(self._double):
+            with jax.enable_x64(self.double):
                 self._copies[index] = jax.device_put(
                     jax.tree.map(np.asarray, source), device(index)
                 )
@@ -90,7 +90,8 @@ def _executable(signature: _Signature, index: int) -> Future[jax.stages.Compiled
     first = _executable(signature, 0) if index else None
     if first and device(index) is device(0):
         return first
-    copy = None if not first or _calls_back(signature.layout) else backend.code_copier()
+    calls_back = any(function.calls_back for function in functions_in(signature.layout))
+    copy = None if not first or calls_back else backend.code_copier()
     with jax.enable_x64(signature.double):
         lowered = None if copy else _traced(signature, index).lower()
 
@@ -106,8 +107,9 @@ def _executable(signature: _Signature, index: int) -> Future[jax.stages.Compiled
     return future
 
 
-def _calls_back(layout: Tree) -> bool:
+def functions_in(layout: Tree) -> Iterator[TracedFunction]:
+    """The user's, in a tree of this structure."""
     _, static = layout.node_data() or (None, None)
-    leaves = jax.tree.leaves(static)
-    own = any(isinstance(leaf, TracedFunction) and leaf.calls_back for leaf in leaves)
-    return own or any(map(_calls_back, layout.children()))
+    yield from (leaf for leaf in jax.tree.leaves(static) if isinstance(leaf, TracedFunction))
+    for child in layout.children():
+        yield from functions_in(child)

@@ -173,12 +173,15 @@ class Variation(Pytree):
         operator = self.term.operator
         assert isinstance(operator, Difference)
 
-        def differences(x: jax.Array) -> list[jax.Array]:
-            return [d.reshape(x.shape) for d in operator.each(x.reshape(*operator.shape, -1))]
-
-        steps, adjoint = jax.vjp(differences, x)
-        value, pull = self.term.along_radius(jnp.sqrt(sum(step**2 for step in steps)))
-        return value.sum(0), adjoint([pull * step for step in steps])[0]
+        steps = operator.each(x.reshape(*operator.shape, -1))
+        value, pull = self.term.along_radius(jnp.sqrt(sum(s**2 for s in steps)).reshape(x.shape))
+        # Left to itself, XLA would divide and pad anew for each of a pixel's neighbours.
+        pull, gradient = jax.lax.optimization_barrier(pull.reshape(steps[0].shape)), jnp.zeros(())
+        for axis, spacing, step in zip(operator.axes, operator.spacing, steps, strict=True):
+            margins = [(int(i == axis), 0) for i in range(step.ndim)]
+            flow = jax.lax.optimization_barrier(jnp.pad(pull * step / spacing, margins))
+            gradient -= jnp.diff(flow, axis=axis)
+        return value.sum(0), gradient.reshape(x.shape)
 
 
 def shortcut(part: Part, size: int) -> Summand:

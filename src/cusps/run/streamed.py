@@ -119,7 +119,8 @@ class RunningSummary:
         return [slice(at, at + _BLOCK) for at in range(0, self.arrays["centre"].size, _BLOCK)]
 
     def _count(self, x: np.ndarray, distance: np.ndarray) -> None:
-        place = np.arcsinh((distance / self.arrays["scale"]).clip(-99, 99), dtype=np.float32)
+        place = (distance / self.arrays["scale"]).clip(-99, 99).astype(np.float32)
+        place = np.log(place + np.sqrt(place * place + 1))  # NumPy's own asinh is far slower.
         bins = ((place + _REACH) * (_BINS / 2 / _REACH)).clip(0, _BINS - 1).astype(np.intp)
         bins += np.arange(0, _BINS * x.shape[2], _BINS)
         low, high = self.arrays["range"]

@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 
+import jax
 import numpy as np
+import scipy
 
-from cusps import checks
+from cusps import checks, precision
 from cusps.accuracy.halving import bias_by_halving
 from cusps.chains.buffer import Draws
 from cusps.chains.chains import Chains
+from cusps.chains.compiler import functions_in
 from cusps.chains.context import Context, OutOfTime
 from cusps.geometry.energy import Energy
 from cusps.geometry.frame import Frame
@@ -40,6 +43,8 @@ _EXACT_LIMIT = 4096  # numbers; past this the test shortens the steps severalfol
 _FIRST_STEP = 0.26  # which gives a bias of about 2% on photographs
 _MOST_ROUNDS = 80  # Weights that still drift then are not determined by the data.
 _STABLE = 1.2  # A step, jittered by a fifth, must turn the stiffest direction by under 2.
+_WIDENING, _MOST_WIDENED = (8, 12), 3.0  # iterations; and the factor on a pixel
+_MOST_SDS = 3000  # Up to so large an x, single precision rounds it at 0.0002 sd.
 _UNSETTLED = (
     "the estimated weights never settled, so the data may not determine them. Give their values; "
     "for `restore`, noise= is usually the one"
@@ -89,7 +94,7 @@ class SpectralHMC(Sampler):
             raise ValueError(
                 "SpectralHMC measures its bias between chains, so it needs at least two"
             )
-        settling = _Settling(warmup)
+        settling = _Settling(warmup, exact)
         chains, duration = settling.chains, QUARTER_TURN * (2 if settling.region else 1)
         attrs: Attrs = {"accuracy": "exact" if exact else "approximate"}
         try:
@@ -97,6 +102,7 @@ class SpectralHMC(Sampler):
             if exact:
                 _settle_tested(chains, duration)
             else:
+                settling.widen(warmup.budget())
                 attrs["bias"] = _settle_untested(
                     chains, duration, self.tolerance, settling.stable_step
                 )
@@ -147,7 +153,7 @@ def _first_curvature(part: Part) -> float:
 class _Settling:
     """Untested iterations, between which the frame is refitted and unknown weights are moved."""
 
-    def __init__(self, warmup: Warmup) -> None:
+    def __init__(self, warmup: Warmup, exact: bool) -> None:
         posterior = warmup.posterior
         self.hyper, self.terms, self.size = posterior.hyper, posterior.parts, posterior.x_size
         self.region = posterior.region.of_first(self.size) if posterior.region else None
@@ -176,12 +182,20 @@ class _Settling:
             start = np.maximum(start, self.floor + frame.sd)
         stiffness = [self.fit.stiffness(frame, curvatures) for _ in range(4)][-1]
         kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, _STABLE / math.sqrt(stiffness)), False)
-        self.chains = warmup.make_chains(kernel, self._energy(frame))
+        single = not (exact or self.region) and self._bears_rounding(start, curvatures)
+        with precision.chosen(precision.DOUBLE.get() and not single):
+            self.chains = warmup.make_chains(kernel, self._energy(frame))
         z = frame.to_z(start) + warmup.context.random.normal(size=(warmup.chains, self.size))
         if isinstance(walls := self.chains.energy.walls, Box):
             z = walls.folded(z)
         self.chains.restart(z)
-        self.stable_step = math.inf
+        self.stable_step, self.curvatures = math.inf, curvatures
+
+    def _bears_rounding(self, start: np.ndarray, curvatures: np.ndarray) -> bool:
+        """Whether single precision is lost in the bias that leaving out the test has anyway."""
+        finest = self.fit.frame(start[0], curvatures, True).sd.min()
+        in_range = 1e-9 < finest < 1e9 and np.abs(start).max() < _MOST_SDS * finest
+        return in_range and not any(functions_in(jax.tree.structure(self.terms)))
 
     @property
     def estimates(self) -> Attrs:
@@ -204,14 +218,36 @@ class _Settling:
             gain = np.clip(gain * np.where(move * before < 0, 0.5, 1.3), 1, 8)
             self.theta, before = self.theta + np.clip(gain * move, -0.5, 0.5), move
             history.append([*np.log(values + 1e-300), *self.theta])
-            curvatures = self.hyper.scales(self.theta) * curvatures
-            frame = self._frame(x.mean(0), curvatures)
-            self.stable_step = _STABLE / math.sqrt(self.fit.stiffness(frame, curvatures))
-            chains.kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, self.stable_step), False)
-            chains.reframe(self._energy(frame), frame.to_z(x))
+            self.curvatures = self.hyper.scales(self.theta) * curvatures
+            frame = self._frame(x.mean(0), self.curvatures)
+            self._go_on_in(frame, self.fit.stiffness(frame, self.curvatures), x)
             if len(history) >= 6 and self._steady(np.array(history)):
                 return True
         return False
+
+    def widen(self, budget: float) -> None:
+        """Give the pixels on edges, which the prior holds least, the room that their draws show."""
+        chains, frame, shape = self.chains, self.chains.frame, self.fit.shape
+        sums, count = np.zeros((2, self.size)), 0
+        for length in _WIDENING:
+            if chains.iterations + length > budget:
+                return
+            for _ in range(length):
+                chains.skip(1)
+                w = chains.frame.stretch(chains.position) / frame.sd
+                sums, count = sums + np.array([w.sum(0), (w**2).sum(0)]), count + len(w)
+            own = (sums[1] / count - (sums[0] / count) ** 2).reshape(shape)
+            near = scipy.ndimage.gaussian_filter(own, 1, axes=wave_axes(shape))
+            # Neighbours say more than so few draws do, unless those plainly differ from them.
+            growth = (np.minimum(near, 2 * own) / np.median(near)).ravel() ** 0.65
+            wider = frame.replace(factor=frame.factor * growth.clip(1, _MOST_WIDENED))
+            stiffness = [self.fit.stiffness(wider, self.curvatures) for _ in range(3)][-1]
+            self._go_on_in(wider, stiffness, chains.frame.to_x(chains.position))
+
+    def _go_on_in(self, frame: Frame, stiffness: float, x: np.ndarray) -> None:
+        self.stable_step = _STABLE / math.sqrt(stiffness)
+        self.chains.kernel = _lasting(QUARTER_TURN, min(_FIRST_STEP, self.stable_step), False)
+        self.chains.reframe(self._energy(frame), frame.to_z(x))
 
     def _steady(self, history: np.ndarray) -> bool:
         """Whether the last third of the rounds is as the third before it, up to chance."""

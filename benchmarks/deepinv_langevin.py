@@ -22,7 +22,7 @@ if seen.all():
     physics = deepinv.physics.BlurFFT(x.shape[1:], torch.full((1, 1, 5, 5), 1 / 25))
 else:
     physics = deepinv.physics.Inpainting(x.shape[1:], mask[0])
-denoiser = deepinv.models.TVDenoiser(n_it_max=20)
+denoiser = deepinv.models.TVDenoiser(tau=0.25, n_it_max=20)  # Its default step needs far more.
 prior = deepinv.optim.ScorePrior(lambda x, sigma: denoiser(x, weight * sigma**2))
 settings = {"alpha": 1.0, "sigma": noise, "step_size": noise**2 / 2}
 if sys.argv[2] == "SK-ROCK":

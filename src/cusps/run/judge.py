@@ -15,6 +15,7 @@ from cusps.run.variables import Variables
 # longer than its ESS needs is judged on evenly spaced draws, which can only understate it.
 _ALL_MEASURED = 2**20
 _SPACED_DRAWS_AN_ESS, _LEAST_SPACED = 4, 256
+_MOST_RANKED = 8192  # coordinates, of a run whose summary is to be streamed anyway
 # Runs that are stacked all return one number of draws: enough to show their ESS and R-hat.
 _STACKED_DRAWS, _STACKED_DRAWS_AN_ESS = 4096, 3
 
@@ -44,6 +45,8 @@ class Judge:
         """Unless it is `final`, a verdict that fails may rest on a few coordinates."""
         kept, wanted = self.kept, self.wanted
         x = kept.draws["position"]
+        if self.run.use.summary and x.shape[2] > _MOST_RANKED and x.shape[1] >= 32:
+            kept.start_stream()
         if kept.stream:
             returned = self.run.use.returned
             if mapped := bool(kept.shown and self.variables.mapped):

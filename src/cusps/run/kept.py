@@ -40,7 +40,7 @@ class KeptDraws:
     def make_room(self, goal: int) -> int:
         """Prepare for iterations up to `goal`; return how far there is room for now."""
         if self.most and len(self) == self.most:
-            self.stream = self._stream()
+            self.start_stream()
             self.halve()
         length = self.most or goal // self.thin
         if length > self.buffer.length:
@@ -63,6 +63,9 @@ class KeptDraws:
         half = len(self) // 2
         self.buffer = self.buffer.remade(slice(half, len(self)), len(self))
         self.dropped, self.done = self.dropped + half * self.thin, self.done - half * self.thin
+
+    def start_stream(self) -> None:
+        self.stream = self._stream()
 
     def summary(self) -> np.ndarray | None:
         return self._stream().table(self.done) if self.most else None

@@ -45,18 +45,19 @@ class Estimates:
     positive: bool
 
     def mode(self, going_on: GoingOn) -> np.ndarray | None:
-        return self._find(self.likelihood, 1, self.pair.mean(0), _FINE, going_on)
+        return self._find(self._whole, 1, self.pair.mean(0), _FINE, going_on)
 
     def tuned(
         self, mode: np.ndarray, random: np.random.Generator, going_on: GoingOn
     ) -> tuple[np.ndarray, float] | None:
         """The mode at the multiple of the prior that best predicts data which it has not seen."""
         (fitted, held), errors, modes = self.likelihood.split(random), {}, {0: mode}
+        parts = self._bound(fitted.target())
 
         def error(power: int) -> float:
             if power not in errors:
                 near = modes[min(modes, key=lambda known: abs(known - power))]
-                if (x := self._find(fitted, 2.0**power, near, _ROUGH, going_on)) is None:
+                if (x := self._find(parts, 2.0**power, near, _ROUGH, going_on)) is None:
                     return math.inf
                 modes[power], errors[power] = x, np.nansum(held.gaps(x) ** 2)
             return errors[power]
@@ -70,18 +71,28 @@ class Estimates:
             return None
         shift = np.clip((left - right) / (2 * (left + right - 2 * middle) + 1e-300), -0.5, 0.5)
         factor = float(2 ** (best + shift))
-        found = self._find(self.likelihood, factor, modes[best], _ROUGH, going_on)
+        found = self._find(self._whole, factor, modes[best], _ROUGH, going_on)
         return None if found is None else (found, factor)
 
-    def _parts(self, likelihood: Likelihood, factor: float) -> list[Part]:
-        priors = [part.times(factor) for part in bind(self.prior, self.pair[0]).parts]
+    def _parts(self, fitted: list[Part], factor: float) -> list[Part]:
         floor = [_Positive().bind(self.pair.shape[1:])] if self.positive else []
-        return [*bind(likelihood.target(), self.pair[0]).parts, *priors, *floor]
+        return [*fitted, *(part.times(factor) for part in self._priors), *floor]
+
+    def _bound(self, target: Target) -> list[Part]:
+        return bind(target, self.pair[0]).parts
+
+    @cached_property
+    def _priors(self) -> list[Part]:
+        return self._bound(self.prior)
+
+    @cached_property
+    def _whole(self) -> list[Part]:
+        return self._bound(self.likelihood.target())
 
     @cached_property
     def _steps(self) -> tuple[Frame, list[np.ndarray]]:
         """A frame, and each part's curvature in every row that makes its steps safe."""
-        parts, (first, second) = self._parts(self.likelihood, 1), self.pair.reshape(2, -1)
+        parts, (first, second) = self._parts(self._whole, 1), self.pair.reshape(2, -1)
         fit = SpectralFit(parts, self.pair.shape[1:])
         values, curvatures = fit.measure(first, second)
         for i, part in enumerate(parts):
@@ -100,13 +111,13 @@ class Estimates:
 
     def _find(
         self,
-        likelihood: Likelihood,
+        fitted: list[Part],
         factor: float,
         start: np.ndarray,
         share: float,
         going_on: GoingOn,
     ) -> np.ndarray | None:
-        (frame, curvatures), parts = self._steps, self._parts(likelihood, factor)
+        (frame, curvatures), parts = self._steps, self._parts(fitted, factor)
         pairs = zip(parts, curvatures, strict=True)
         sharp = [(p, c / np.max(p.stiffness())) for p, c in pairs if isinstance(p, Proximable)]
         smooth = [part for part in parts if not isinstance(part, Proximable)]

@@ -45,6 +45,7 @@ _MOST_ROUNDS = 80  # Weights that still drift then are not determined by the dat
 _STABLE = 1.2  # A step, jittered by a fifth, must turn the stiffest direction by under 2.
 _WIDENING, _MOST_WIDENED = (8, 12), 3.0  # iterations; and the factor on a pixel
 _MOST_SDS = 3000  # Up to so large an x, single precision rounds it at 0.0002 sd.
+_LONGEST = 8  # quarter turns
 _UNSETTLED = (
     "the estimated weights never settled, so the data may not determine them. Give their values; "
     "for `restore`, noise= is usually the one"
@@ -99,10 +100,12 @@ class SpectralHMC(Sampler):
         attrs: Attrs = {"accuracy": "exact" if exact else "approximate"}
         try:
             unsettled = not settling.run() and bool(posterior.hyper)
+            if posterior.size > _LEAST_IMAGE:
+                settling.widen(warmup.budget())
+                duration = max(duration, settling.needed_duration())
             if exact:
                 _settle_tested(chains, duration)
             else:
-                settling.widen(warmup.budget())
                 attrs["bias"] = _settle_untested(
                     chains, duration, self.tolerance, settling.stable_step
                 )
@@ -243,6 +246,18 @@ class _Settling:
             wider = frame.replace(factor=frame.factor * growth.clip(1, _MOST_WIDENED))
             stiffness = [self.fit.stiffness(wider, self.curvatures) for _ in range(3)][-1]
             self._go_on_in(wider, stiffness, chains.frame.to_x(chains.position))
+
+    def needed_duration(self) -> float:
+        """Where the frame is far too narrow, as between a few projections, a quarter turn of it
+        takes the chains only a small part of the way that lies between them."""
+        chains = self.chains
+        if chains.count < 2:
+            return 0.0
+        before = chains.frame.to_x(chains.position)
+        chains.skip(1)
+        after = chains.frame.to_x(chains.position)
+        share = math.sqrt(np.mean((after - before) ** 2) / (2 * after.var(0, ddof=1).mean()))
+        return QUARTER_TURN * min(0.8 / share, _LONGEST) if share < 0.6 else 0.0
 
     def _go_on_in(self, frame: Frame, stiffness: float, x: np.ndarray) -> None:
         self.stable_step = _STABLE / math.sqrt(stiffness)

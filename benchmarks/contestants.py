@@ -115,22 +115,39 @@ def numpyro_nuts(problem, dense):
     return run
 
 
-def blackjax_nuts(problem, dense):
+def tuned_nuts(blackjax, log_density, key, start, dense):
+    adapt = blackjax.window_adaptation(
+        blackjax.nuts, log_density, is_mass_matrix_diagonal=not dense
+    )
+    (state, parameters), _ = adapt.run(key, start, num_steps=WARMUP)
+    return state, blackjax.nuts(log_density, **parameters).step
+
+
+def tuned_microcanonical(blackjax, log_density, key, start):
+    """Its tuning takes three tenths of `num_steps`, in iterations far shorter than NUTS's."""
+    import jax
+    from blackjax.mcmc import adjusted_mclmc_dynamic as method
+
+    own, key = jax.random.split(key)
+    lengths = method.make_random_trajectory_length_fn(True)
+    kernel, state = method.build_kernel(lengths), method.init(start, log_density, own)
+    state, found, *_ = blackjax.adjusted_mclmc_find_L_and_step_size(
+        kernel, log_density, 20 * WARMUP, state, key, target=0.9, frac_tune3=0.1
+    )
+    settings = {"inverse_mass_matrix": found.inverse_mass_matrix}
+    settings["integration_steps_params"] = (found.L / found.step_size,)
+    return state, partial(kernel, logdensity_fn=log_density, step_size=found.step_size, **settings)
+
+
+def blackjax_chains(problem, tuned):
     jax = jax_on_all_cores()
     import blackjax
 
     size, potential, constrain = as_jax(problem, jax)
 
-    def log_density(x):
-        return -potential(x)
-
     def chain(key, start, draws):
         warm_key, key = jax.random.split(key)
-        adapt = blackjax.window_adaptation(
-            blackjax.nuts, log_density, is_mass_matrix_diagonal=not dense
-        )
-        (state, parameters), _ = adapt.run(warm_key, start, num_steps=WARMUP)
-        step = blackjax.nuts(log_density, **parameters).step
+        state, step = tuned(blackjax, lambda x: -potential(x), warm_key, start)
 
         def keep(state, key):
             state, _ = step(key, state)
@@ -196,8 +213,9 @@ PEERS = {
     "nutpie, low rank": partial(nutpie_nuts, adaptation="low_rank"),
     "NumPyro, diagonal": partial(numpyro_nuts, dense=False),
     "NumPyro, dense": partial(numpyro_nuts, dense=True),
-    "BlackJAX, diagonal": partial(blackjax_nuts, dense=False),
-    "BlackJAX, dense": partial(blackjax_nuts, dense=True),
+    "BlackJAX, diagonal": partial(blackjax_chains, tuned=partial(tuned_nuts, dense=False)),
+    "BlackJAX, dense": partial(blackjax_chains, tuned=partial(tuned_nuts, dense=True)),
+    "BlackJAX, microcanonical": partial(blackjax_chains, tuned=tuned_microcanonical),
 }
 CONTESTANTS = PEERS | {
     "cusps": cusps_default,

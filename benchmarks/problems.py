@@ -129,6 +129,18 @@ class GroupLasso(Lasso):
         return terms.Quadratic(self.X, offset=self.y) + penalty
 
 
+@dataclass
+class Scaled:
+    """Independent Gaussians with sds from 0.01 to 100, as a plain function."""
+
+    size: int
+
+    def potential(self, x, xp):
+        return xp.sum((x / np.geomspace(0.01, 100, self.size)) ** 2) / 2
+
+    target = OpaqueLasso.target
+
+
 def standardised(X):
     return (X - X.mean(0)) / X.std(0)
 
@@ -217,6 +229,7 @@ PROBLEMS = {
     "example-5.2": lambda: location(100, 1000),
     "opaque-lasso-64": lambda: OpaqueLasso(*diabetes(interactions=True)),
     "lasso-500": wide_lasso,
+    "scaled-900": lambda: Scaled(900),
     "svm": support_vectors,
     "logistic": logistic,
     "group-lasso": group_lasso,

@@ -69,6 +69,8 @@ class GradientHMC(HMC):
     def _shorten_steps(self, tuner: TrajectoryTuner) -> None:
         """Clipping is rare at the goal, so it takes many paths to pass, and only a few to fail."""
         iterations = math.ceil(min(0.75 / self.tolerance, 1e5) / tuner.chains.count)
+        if tuner.chains.kernel.halvings:  # The clipping is then in places that are seldom met.
+            iterations *= 4
         looks: list[Draws] = []
         while len(looks) < _LOOKS and (draws := tuner.run(iterations)):
             looks.append({name: draws[name] for name in ("position", "excess")})

@@ -57,7 +57,10 @@ def ordered_mixture(y):
 def test_no_chain_is_left_in_a_mode_without_mass(seed):
     y = np.random.default_rng(0).normal(np.repeat([-3.0, 4], [400, 600]))
     trace = cusps.sample(cusps.from_numpyro(ordered_mixture, y), seed=seed)
-    assert_mean(trace.posterior["share"].values, 402 / 1004)
+    # A point midway between the two may belong to either.
+    left = 0.4 * stats.norm.pdf(y, y[:400].mean(), y[:400].std())
+    right = 0.6 * stats.norm.pdf(y, y[400:].mean(), y[400:].std())
+    assert_mean(trace.posterior["share"].values, (2 + (left / (left + right)).sum()) / 1004)
 
 
 def test_a_chain_that_stops_where_no_descent_did_begins_again(monkeypatch):
